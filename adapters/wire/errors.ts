@@ -1,0 +1,41 @@
+/** Stable codes: programs match on them, and `docs/errors.md` lists each one. */
+export type ErrorCode =
+  | "INVALID_OPTION"
+  | "INVALID_ROOM"
+  | "INVALID_EVENT"
+  | "INVALID_JSON"
+  | "INVALID_PAYLOAD"
+  | "PAYLOAD_TOO_LARGE"
+  | "PAYLOAD_TOO_DEEP"
+  | "ROOM_NAME_TOO_LONG"
+  | "TOO_MANY_ROOMS"
+  | "MALFORMED_MESSAGE"
+  | "UNSUPPORTED_VERSION"
+  | "BUFFER_FULL"
+  | "PUBLISH_TIMEOUT"
+  | "BROKER_UNREACHABLE"
+  | "BROKER_REFUSED"
+  | "EXCHANGE_MISMATCH"
+  | "ROUTING_MISMATCH"
+  | "LOG_UNAVAILABLE"
+  | "REDIS_UNAVAILABLE"
+  | "CLOSED";
+
+/** Every error that Warren raises itself. Its message never holds a secret. */
+export class WarrenError extends Error {
+  override readonly name = "WarrenError";
+
+  constructor(
+    readonly code: ErrorCode,
+    message: string,
+    options?: ErrorOptions,
+  ) {
+    super(message, options);
+  }
+}
+
+/** The message of whatever was thrown. */
+export function messageOf(error: unknown): string {
+  if (error instanceof AggregateError && error.message === "") return messageOf(error.errors[0]);
+  return typeof error === "object" && error !== null && "message" in error ? String(error.message) : String(error);
+}

@@ -1,0 +1,50 @@
+import { WarrenError } from "./errors";
+
+/** Bounds on one event. The sender checks them, and so does a worker for plain JSON from the exchange. */
+export interface Limits {
+  /** Bytes of an event's serialised arguments, binary ones included. Default 1 MiB. */
+  maxPayloadBytes: number;
+  /** Levels of arrays and objects in one argument. Default 64. */
+  maxPayloadDepth: number;
+  /** Characters in a room's name. Default 512. */
+  maxRoomLength: number;
+  /** Rooms that one event may name, and as many exceptions. Default 10,000. */
+  maxRoomsPerEvent: number;
+}
+
+export const DEFAULT_LIMITS: Readonly<Limits> = {
+  maxPayloadBytes: 1024 * 1024,
+  maxPayloadDepth: 64,
+  maxRoomLength: 512,
+  maxRoomsPerEvent: 10_000,
+};
+
+export function checkRooms(rooms: readonly string[], limits: Limits): void {
+  if (rooms.length > limits.maxRoomsPerEvent) {
+    throw new WarrenError("TOO_MANY_ROOMS", `${rooms.length} rooms are over the limit of ${limits.maxRoomsPerEvent}`);
+  }
+  for (const room of rooms) {
+    if (room.length > limits.maxRoomLength) {
+      throw new WarrenError(
+        "ROOM_NAME_TOO_LONG",
+        `A room name of ${room.length} characters is over the limit of ${limits.maxRoomLength}`,
+      );
+    }
+  }
+}
+
+export function checkPayloadSize(bytes: number, limits: Limits): void {
+  if (bytes > limits.maxPayloadBytes) {
+    throw new WarrenError(
+      "PAYLOAD_TOO_LARGE",
+      `A payload of ${bytes} bytes is over the limit of ${limits.maxPayloadBytes}`,
+    );
+  }
+}
+
+export function tooDeep(limits: Limits): WarrenError {
+  return new WarrenError(
+    "PAYLOAD_TOO_DEEP",
+    `The payload is circular, or nested deeper than the limit of ${limits.maxPayloadDepth} levels`,
+  );
+}

@@ -1,0 +1,39 @@
+import js from "@eslint/js";
+import { defineConfig } from "eslint/config";
+import globals from "globals";
+import tseslint from "typescript-eslint";
+
+/** What each layer of the library may not import, so that imports point one way. */
+const layersAbove = {
+  routing: ["wire", "amqp", "redis", "socketio", "publisher", "worker"],
+  wire: ["amqp", "redis", "socketio", "publisher", "worker"],
+  redis: ["amqp", "socketio", "publisher", "worker"],
+  amqp: ["redis", "socketio", "publisher", "worker"],
+  publisher: ["socketio", "worker"],
+  socketio: ["publisher", "worker"],
+  worker: [],
+};
+
+export default defineConfig(
+  { ignores: ["dist", "coverage"] },
+  js.configs.recommended,
+  tseslint.configs.recommended,
+  { languageOptions: { globals: globals.node } },
+  { files: ["**/*.js", "**/*.cjs"], rules: { "@typescript-eslint/no-require-imports": "off" } },
+  {
+    files: ["{adapters,src,bench}/**/*.ts"],
+    extends: [tseslint.configs.recommendedTypeChecked],
+    languageOptions: { parserOptions: { projectService: true } },
+  },
+  {
+    files: ["test/**"],
+    languageOptions: { globals: globals.jest },
+    rules: { "@typescript-eslint/no-explicit-any": "off" },
+  },
+  Object.entries(layersAbove).map(([layer, above]) => ({
+    files: [`adapters/${layer}/**`],
+    rules: {
+      "no-restricted-imports": ["error", { patterns: ["**/src/**", ...above.map((name) => `../${name}/*`)] }],
+    },
+  })),
+);
