@@ -1,0 +1,197 @@
+import { type ErrorCode, WarrenError } from "./errors";
+import { JSON_EVENT_SCHEMA, MAX_ARGUMENTS, NAMESPACE_PATTERN, RESERVED_EVENTS } from "./json-event-schema";
+import { eachElement, eachMember, type Span } from "./json-spans";
+import { checkTextSize, jsonText, parseJsonText } from "./json-text";
+import { checkRooms, type Limits, tooDeep } from "./limits";
+
+/** A plain JSON event that has passed every check. */
+export interface JsonEvent {
+  /** Empty means everyone. */
+  rooms: string[];
+  except: string[];
+  namespace: string;
+  tenant?: string;
+  event: string;
+  /** The arguments as their sender wrote them: comma-separated JSON without brackets, `""` for none. */
+  argsJson: string;
+}
+
+/** Says which part of a body was refused. */
+export class JsonEventError extends WarrenError {
+  constructor(
+    code: ErrorCode,
+    reason: string,
+    /** Absent when the body is one event. */
+    readonly index: number | undefined,
+    /** Absent when the element is not an object. */
+    readonly field: string | undefined,
+  ) {
+    const place = [index === undefined ? "" : `element ${index}`, field === undefined ? "" : `field "${field}"`];
+    super(code, `Invalid event${place.map((part) => part && `, ${part}`).join("")}: ${reason}`);
+  }
+}
+
+type Field = keyof typeof JSON_EVENT_SCHEMA.properties;
+type Fields = Partial<Record<Field, unknown>>;
+
+const FIELDS = new Set(Object.keys(JSON_EVENT_SCHEMA.properties));
+const RESERVED = new Set(RESERVED_EVENTS);
+const NAMESPACE = new RegExp(NAMESPACE_PATTERN);
+const MAX_QUOTED_CHARACTERS = 64;
+
+/** Reads one event or an array of them. It returns all, or throws a `WarrenError` about the first fault. */
+export function parseJsonEvents(body: Buffer | string, limits: Limits): JsonEvent[] {
+  const text = jsonText(body);
+  const parsed = parseJsonText(text);
+  const reader = new EventReader(text, limits);
+  if (!Array.isArray(parsed)) {
+    reader.read(parsed, 0);
+  } else if (parsed.length === 0) {
+    throw new WarrenError("INVALID_EVENT", "Expected an event or a list of events, got an empty list");
+  } else {
+    let index = 0;
+    eachElement(text, 0, (start) => reader.read(parsed[index], start, index++));
+  }
+  return reader.events;
+}
+
+/** Takes an event's address from the parsed value, and its arguments from the text. */
+class EventReader {
+  readonly events: JsonEvent[] = [];
+  /** The field being read, which an error will name. */
+  private field: string | undefined;
+
+  constructor(
+    private readonly text: string,
+    private readonly limits: Limits,
+  ) {}
+
+  /** Reads the element that was parsed from the text at `start`, and returns where it ends. */
+  read(element: unknown, start: number, index?: number): number {
+    this.field = undefined;
+    try {
+      if (typeof element !== "object" || element === null || Array.isArray(element)) {
+        throw invalid(`expected an object, got ${describe(element)}`);
+      }
+      return this.readObject(element, start);
+    } catch (error) {
+      throw error instanceof WarrenError ? new JsonEventError(error.code, error.message, index, this.field) : error;
+    }
+  }
+
+  private readObject(fields: Fields, start: number): number {
+    let data: Span | undefined;
+    let args: Span | undefined;
+    const end = eachMember(this.text, start, (name, value) => {
+      if (name === "data") data = value;
+      else if (name === "args") args = value;
+      else if (!FIELDS.has(name)) this.refuseField(name);
+    });
+    const event: JsonEvent = {
+      rooms: this.recipients(fields),
+      except: this.rooms(fields, "except"),
+      namespace: this.namespace(fields),
+      event: this.eventName(fields),
+      argsJson: args && fields.args !== null ? this.args(fields, args) : this.data(data),
+    };
+    if (isPresent(fields.tenant)) {
+      this.field = "tenant";
+      event.tenant = this.shortName(roomName(fields.tenant));
+    }
+    this.events.push(event);
+    return end;
+  }
+
+  /** A misspelt `except` must not reach the sockets that it was meant to leave out. */
+  private refuseField(name: string): never {
+    this.field = name.slice(0, MAX_QUOTED_CHARACTERS);
+    throw invalid(`there is no such field; the fields are ${[...FIELDS].join(", ")}`);
+  }
+
+  private recipients(fields: Fields): string[] {
+    const rooms = this.rooms(fields, "rooms");
+    const everyone = fields.everyone ?? false;
+    if (everyone === false && rooms.length === 0) throw invalid('name at least one room, or set "everyone": true');
+    this.field = "everyone";
+    if (typeof everyone !== "boolean") throw invalid(`expected true or false, got ${describe(everyone)}`);
+    if (everyone && rooms.length > 0) throw invalid('give either "rooms" or "everyone": true, not both');
+    return rooms;
+  }
+
+  private rooms(fields: Fields, field: "rooms" | "except"): string[] {
+    this.field = field;
+    const value = fields[field];
+    if (!isPresent(value)) return [];
+    const rooms = Array.isArray(value) ? value.map(roomName) : [roomName(value)];
+    checkRooms(rooms, this.limits);
+    return rooms;
+  }
+
+  private namespace({ namespace }: Fields): string {
+    if (!isPresent(namespace)) return "/";
+    this.field = "namespace";
+    const name = this.shortName(namespace);
+    if (!NAMESPACE.test(name)) throw invalid("a namespace cannot hold a comma or a control character");
+    return name.startsWith("/") ? name : `/${name}`;
+  }
+
+  private eventName({ event }: Fields): string {
+    this.field = "event";
+    const name = this.shortName(event);
+    if (RESERVED.has(name)) throw invalid(`"${name}" is reserved by Socket.IO`);
+    return name;
+  }
+
+  private shortName(value: unknown): string {
+    const { maxRoomLength } = this.limits;
+    if (typeof value !== "string" || value === "") throw invalid(`expected a non-empty string, got ${describe(value)}`);
+    if (value.length > maxRoomLength)
+      throw invalid(`${value.length} characters are over the limit of ${maxRoomLength}`);
+    return value;
+  }
+
+  private data(span: Span | undefined): string {
+    this.field = "data";
+    return span ? this.payload(span.start, span.end, span.depth) : "";
+  }
+
+  private args({ args, data }: Fields, span: Span): string {
+    this.field = "args";
+    if (isPresent(data)) throw invalid('give either "data" or "args", not both');
+    if (!Array.isArray(args)) throw invalid(`expected a list, got ${describe(args)}`);
+    if (args.length > MAX_ARGUMENTS) throw invalid(`${args.length} arguments are over the limit of ${MAX_ARGUMENTS}`);
+    return this.payload(span.start + 1, span.end - 1, span.depth - 1).trim();
+  }
+
+  private payload(start: number, end: number, depth: number): string {
+    if (depth > this.limits.maxPayloadDepth) throw tooDeep(this.limits);
+    const json = this.text.slice(start, end);
+    checkTextSize(json, this.limits);
+    return json;
+  }
+}
+
+/** Backends send database ids as numbers. One beyond 2^53 was rounded by the parser, and would name another room. */
+function roomName(value: unknown): string {
+  if (typeof value === "string" && value !== "") return value;
+  if (Number.isSafeInteger(value)) return String(value);
+  if (typeof value === "number") throw invalid("a number must be whole and below 2^53 here: send it as a string");
+  throw invalid(`expected a non-empty string or an integer, got ${describe(value)}`);
+}
+
+/** Typed languages write `null` for a field that was not set. */
+function isPresent(value: unknown): boolean {
+  return value !== undefined && value !== null;
+}
+
+function invalid(reason: string): WarrenError {
+  return new WarrenError("INVALID_EVENT", reason);
+}
+
+function describe(value: unknown): string {
+  if (value === undefined) return "nothing";
+  if (value === null) return "null";
+  if (value === "") return "an empty string";
+  if (Array.isArray(value)) return "a list";
+  return typeof value === "object" ? "an object" : `a ${typeof value}`;
+}
