@@ -1,0 +1,66 @@
+import type { z } from "zod";
+import { DEFAULT_LIMITS } from "../../adapters/wire/limits";
+import { SettingsError } from "./environment";
+import { flag, integer, list, milliseconds, oneOf, pemFile, text, url } from "./values";
+
+/** How every program reaches the broker and Redis. A variable that is unset leaves the library's default. */
+export const connectionVariables = {
+  AMQP_URL: list(url("amqp", "amqps")).optional(),
+  AMQP_EXCHANGE: text()
+    .regex(/^(?!amq\.)[\w.:-]{1,127}$/, 'must be up to 127 letters, digits and _ . : -, and not start with "amq."')
+    .default("warren"),
+  AMQP_CA_FILE: pemFile().optional(),
+  AMQP_CERT_FILE: pemFile().optional(),
+  AMQP_KEY_FILE: pemFile().optional(),
+  AMQP_HEARTBEAT_SECONDS: integer(1, 3600).optional(),
+  ROUTING: oneOf("prefix", "broadcast").default("prefix"),
+  LINGER_MS: milliseconds().optional(),
+  MAX_OUTBOX_BYTES: integer(1).optional(),
+  PUBLISH_TIMEOUT_MS: milliseconds(1).optional(),
+  REDIS_URL: url("redis", "rediss").optional(),
+  REPLAY_REQUIRE_LOG: flag().optional(),
+  REPLAY_MAX_AGE_MS: milliseconds(1).optional(),
+  REPLAY_MAX_BYTES: integer(1).optional(),
+  MAX_PAYLOAD_BYTES: integer(1).default(DEFAULT_LIMITS.maxPayloadBytes),
+  MAX_PAYLOAD_DEPTH: integer(1, 1000).default(DEFAULT_LIMITS.maxPayloadDepth),
+  MAX_ROOM_LENGTH: integer(1).default(DEFAULT_LIMITS.maxRoomLength),
+  MAX_ROOMS_PER_EVENT: integer(1).default(DEFAULT_LIMITS.maxRoomsPerEvent),
+};
+
+type ConnectionValues = z.output<z.ZodObject<typeof connectionVariables>>;
+
+export type ConnectionSettings = ReturnType<typeof connectionSettings>;
+
+/** The options that `createAdapter` and `createPublisher` share. */
+export function connectionSettings(values: ConnectionValues) {
+  if (values.REPLAY_REQUIRE_LOG && !values.REDIS_URL) throw new SettingsError("REPLAY_REQUIRE_LOG needs REDIS_URL");
+  return {
+    url: values.AMQP_URL,
+    exchange: values.AMQP_EXCHANGE,
+    tls: tlsSettings(values),
+    heartbeatSeconds: values.AMQP_HEARTBEAT_SECONDS,
+    routing: values.ROUTING,
+    lingerMs: values.LINGER_MS,
+    maxOutboxBytes: values.MAX_OUTBOX_BYTES,
+    publishTimeoutMs: values.PUBLISH_TIMEOUT_MS,
+    redisUrl: values.REDIS_URL,
+    requireLog: values.REPLAY_REQUIRE_LOG,
+    logMaxAgeMs: values.REPLAY_MAX_AGE_MS,
+    logMaxBytes: values.REPLAY_MAX_BYTES,
+    limits: {
+      maxPayloadBytes: values.MAX_PAYLOAD_BYTES,
+      maxPayloadDepth: values.MAX_PAYLOAD_DEPTH,
+      maxRoomLength: values.MAX_ROOM_LENGTH,
+      maxRoomsPerEvent: values.MAX_ROOMS_PER_EVENT,
+    },
+  };
+}
+
+function tlsSettings({ AMQP_URL, AMQP_CA_FILE: ca, AMQP_CERT_FILE: cert, AMQP_KEY_FILE: key }: ConnectionValues) {
+  if (!cert !== !key) throw new SettingsError("AMQP_CERT_FILE and AMQP_KEY_FILE must be set together");
+  if (!ca && !cert) return undefined;
+  if (!AMQP_URL?.every((address) => /^amqps:/i.test(address))) {
+    throw new SettingsError(`${ca ? "AMQP_CA_FILE" : "AMQP_CERT_FILE"} needs an AMQP_URL that starts with amqps://`);
+  }
+  return { ca, cert, key };
+}

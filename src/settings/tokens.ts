@@ -1,0 +1,30 @@
+import type { z } from "zod";
+import type { TokenSettings } from "../tokens/token";
+import { secret, text, url } from "./values";
+
+/** HS256 needs a key as long as its hash (RFC 7518, section 3.2). */
+const MIN_SECRET_BYTES = 32;
+
+/** For programs that sign tokens. */
+export const signingVariables = {
+  JWT_SECRET: secret(MIN_SECRET_BYTES).optional(),
+  JWT_ISSUER: text().optional(),
+  JWT_AUDIENCE: text().optional(),
+};
+
+/** For programs that verify them. */
+export const verifyingVariables = {
+  ...signingVariables,
+  JWT_SECRET_PREVIOUS: secret(MIN_SECRET_BYTES).optional(),
+  JWKS_URL: url("https", "http").optional(),
+};
+
+export function tokenSettings(values: z.output<z.ZodObject<typeof verifyingVariables>>): TokenSettings {
+  return {
+    secret: values.JWT_SECRET,
+    previousSecret: values.JWT_SECRET_PREVIOUS,
+    jwksUrl: values.JWKS_URL,
+    issuer: values.JWT_ISSUER,
+    audience: values.JWT_AUDIENCE,
+  };
+}
