@@ -1,0 +1,25 @@
+const { availableParallelism } = require("node:os");
+
+const MAX_WORKERS = 4;
+
+/** @type {import("jest").Config} */
+module.exports = {
+  roots: ["<rootDir>/test"],
+  testMatch: ["**/*.test.ts"],
+  testPathIgnorePatterns: ["<rootDir>/test/chaos/"],
+  // Transpile only: `tsc` checks the source, and tests are free to pass what the types forbid.
+  transform: {
+    "\\.ts$": [
+      "ts-jest",
+      {
+        diagnostics: false,
+        tsconfig: { isolatedModules: true, module: "commonjs", target: "es2023", sourceMap: true },
+      },
+    ],
+  },
+  globalSetup: "<rootDir>/test/support/global-setup.ts",
+  globalTeardown: "<rootDir>/test/support/global-teardown.ts",
+  // Tests mostly wait for real services, so no core needs to be kept free.
+  maxWorkers: Math.min(availableParallelism(), MAX_WORKERS),
+  testTimeout: 120_000,
+};

@@ -1,0 +1,32 @@
+// Makes a clone ready to run: npm packages, then the build. It is quick and silent when there is nothing to do.
+import { spawnSync } from "node:child_process";
+import { existsSync, lstatSync, readFileSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+
+process.chdir(fileURLToPath(new URL("..", import.meta.url)));
+
+if (packagesAreStale()) {
+  console.error("Installing npm packages");
+  run("npm", ["ci", "--include=dev", "--no-audit", "--no-fund"]);
+}
+run(process.execPath, ["node_modules/typescript/bin/tsc"]);
+
+function packagesAreStale() {
+  // A linked node_modules is someone else's to keep up to date.
+  if (lstatSync("node_modules", { throwIfNoEntry: false })?.isSymbolicLink()) return false;
+  if (!existsSync("node_modules/.package-lock.json")) return true;
+  const installed = packagesOf("node_modules/.package-lock.json");
+  return Object.entries(packagesOf("package-lock.json")).some(
+    ([path, { version, optional }]) => path !== "" && !optional && installed[path]?.version !== version,
+  );
+}
+
+function packagesOf(lockFile) {
+  return JSON.parse(readFileSync(lockFile, "utf8")).packages;
+}
+
+function run(command, args) {
+  const { status, error } = spawnSync(command, args, { stdio: ["inherit", process.stderr, "inherit"] });
+  if (error) console.error(`Cannot run ${command}: ${error.message}`);
+  if (status !== 0) process.exit(status ?? 1);
+}
