@@ -1,4 +1,5 @@
-// Makes a clone ready to run: npm packages, then the build. It is quick and silent when there is nothing to do.
+// Makes a clone ready to run: npm packages, the build and, with the argument `services` or `tests`, what those need
+// from the system's package manager. It is quick and silent when there is nothing to do.
 import { spawnSync } from "node:child_process";
 import { existsSync, lstatSync, readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
@@ -10,6 +11,18 @@ if (packagesAreStale()) {
   run("npm", ["ci", "--include=dev", "--no-audit", "--no-fund"]);
 }
 run(process.execPath, ["node_modules/typescript/bin/tsc"]);
+if (process.argv[2]) await installSystemPackages(process.argv[2]);
+
+async function installSystemPackages(purpose) {
+  const { ensureInstalled, SERVICES } = await import("../dist/src/stack/system-packages.js");
+  const { TEST_TOOLS } = await import("./test-tools.mjs");
+  try {
+    await ensureInstalled(purpose === "tests" ? [...SERVICES, ...TEST_TOOLS] : SERVICES);
+  } catch (error) {
+    console.error(error.message);
+    process.exit(1);
+  }
+}
 
 function packagesAreStale() {
   // A linked node_modules is someone else's to keep up to date.

@@ -4,12 +4,16 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../../adapters/wire/errors";
 import { keyCommand } from "./key";
+import { nginxCommand } from "./nginx";
+import { stackCommand } from "./stack";
 
 const manifest = join(__dirname, "../../../package.json");
 const { version, description } = JSON.parse(readFileSync(manifest, "utf8")) as { version: string; description: string };
 
 // Each command loads its heavy modules in its action, so that the small tools start at once.
 const program = new Command("warren").description(description).version(version);
+program.addCommand(stackCommand());
+program.addCommand(nginxCommand());
 program.addCommand(keyCommand());
 
 program.parseAsync().catch((error: unknown) => {

@@ -6,11 +6,19 @@ const SERVER_FOLDERS = ["/usr/sbin", "/usr/local/sbin", "/opt/homebrew/sbin", "/
 
 /** The full path of a program: in `preferredFolders`, on the PATH, or in a folder for servers. */
 export function findBinary(name: string, preferredFolders: string[] = []): string {
-  const folders = [...preferredFolders, ...(process.env.PATH ?? "").split(delimiter), ...SERVER_FOLDERS];
-  const candidates = name.includes("/") ? [resolve(name)] : folders.filter(Boolean).map((folder) => join(folder, name));
-  const found = candidates.find(isExecutable);
+  const found = candidates(name, preferredFolders).find(isExecutable);
   if (found === undefined) throw new Error(`Cannot find the program ${name}. Is it installed?`);
   return found;
+}
+
+export function hasBinary(name: string): boolean {
+  return candidates(name, []).some(isExecutable);
+}
+
+function candidates(name: string, preferredFolders: string[]): string[] {
+  if (name.includes("/")) return [resolve(name)];
+  const folders = [...preferredFolders, ...(process.env.PATH ?? "").split(delimiter), ...SERVER_FOLDERS];
+  return folders.filter(Boolean).map((folder) => join(folder, name));
 }
 
 function isExecutable(path: string): boolean {

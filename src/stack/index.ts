@@ -2,3 +2,5 @@ export { freePort } from "./ports";
 export { startProgram, type Program, type ProgramOptions } from "./program";
 export { startRabbitMq, startRabbitMqCluster, type RabbitMqNode, type RabbitMqOptions } from "./rabbitmq";
 export { startRedis, type RedisOptions, type RedisServer } from "./redis";
+export { startNginx, type NginxOptions, type NginxServer } from "./nginx";
+export { startStack, type Stack, type StackOptions, type StackWorker } from "./stack";

@@ -1,0 +1,47 @@
+import fc from "fast-check";
+import { placeKeys, PREFIX_KEYS, spreadKey, type Placement } from "../../src/balancer/placement";
+
+const pool = (size: number, subnet = 0) =>
+  Array.from({ length: size }, (_, index) => ({ name: `w${index}`, host: `10.${subnet}.0.${index}`, port: 3000 }));
+const moved = (before: Placement, after: Placement) => PREFIX_KEYS.filter((key) => before[key] !== after[key]);
+const keysOf = (placement: Placement, name: string) => PREFIX_KEYS.filter((key) => placement[key] === name);
+
+test("key counts differ by at most one, after any series of changes to the pool", () => {
+  const pools = fc.array(fc.shuffledSubarray(pool(24), { minLength: 1 }), { minLength: 1, maxLength: 3 });
+  fc.assert(
+    fc.property(pools, (history) => {
+      let placement: Placement | undefined;
+      for (const workers of history) {
+        placement = placeKeys(workers, placement);
+        const counts = workers.map(({ name }) => keysOf(placement!, name).length);
+        expect(counts.reduce((sum, count) => sum + count)).toBe(256);
+        expect(Math.max(...counts) - Math.min(...counts)).toBeLessThanOrEqual(1);
+      }
+    }),
+    { seed: 1, numRuns: 30 },
+  );
+});
+
+test("a seventeenth worker takes 15 keys, and no other key moves", () => {
+  const before = placeKeys(pool(16));
+  const after = placeKeys(pool(17), before);
+  expect(moved(before, after).map((key) => after[key])).toEqual(Array(15).fill("w16"));
+});
+
+test("removing a worker moves only its keys", () => {
+  const before = placeKeys(pool(7));
+  expect(moved(before, placeKeys(pool(6), before))).toEqual(keysOf(before, "w6"));
+});
+
+test("keys follow a worker's name to a new address, and the order of the list does not matter", () => {
+  const before = placeKeys(pool(5));
+  expect(placeKeys(pool(5, 1), before)).toEqual(before);
+  expect(placeKeys(pool(5).reverse())).toEqual(before);
+});
+
+test("widening a spread keeps the workers that it had", () => {
+  const narrow = spreadKey("w:4c", "w3", pool(8), 3);
+  expect(narrow[0]).toBe("w3");
+  expect(new Set(narrow).size).toBe(3);
+  expect(spreadKey("w:4c", "w3", pool(8), 5).slice(0, 3)).toEqual(narrow);
+});
