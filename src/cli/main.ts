@@ -6,6 +6,9 @@ import { messageOf } from "../../adapters/wire/errors";
 import { keyCommand } from "./key";
 import { nginxCommand } from "./nginx";
 import { stackCommand } from "./stack";
+import { listenCommand } from "./listen";
+import { publishCommand } from "./publish";
+import { tokenCommand } from "./token";
 
 const manifest = join(__dirname, "../../../package.json");
 const { version, description } = JSON.parse(readFileSync(manifest, "utf8")) as { version: string; description: string };
@@ -15,6 +18,9 @@ const program = new Command("warren").description(description).version(version);
 program.addCommand(stackCommand());
 program.addCommand(nginxCommand());
 program.addCommand(keyCommand());
+program.addCommand(tokenCommand());
+program.addCommand(publishCommand());
+program.addCommand(listenCommand());
 
 program.parseAsync().catch((error: unknown) => {
   process.stderr.write(`warren: ${messageOf(error)}\n`, () => process.exit(1));

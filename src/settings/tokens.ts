@@ -1,5 +1,6 @@
 import type { z } from "zod";
 import type { TokenSettings } from "../tokens/token";
+import { readEnvironment, SettingsError, type Environment } from "./environment";
 import { secret, text, url } from "./values";
 
 /** HS256 needs a key as long as its hash (RFC 7518, section 3.2). */
@@ -27,4 +28,11 @@ export function tokenSettings(values: z.output<z.ZodObject<typeof verifyingVaria
     issuer: values.JWT_ISSUER,
     audience: values.JWT_AUDIENCE,
   };
+}
+
+/** For the tools that cannot work without a secret. */
+export function readSigningSettings(environment: Environment): TokenSettings & { secret: string } {
+  const values = readEnvironment(signingVariables, environment);
+  if (!values.JWT_SECRET) throw new SettingsError("JWT_SECRET is required: the one that the workers have");
+  return { ...tokenSettings(values), secret: values.JWT_SECRET };
 }

@@ -1,14 +1,22 @@
 import { z } from "zod";
 
+const NOT_AN_IDENTIFIER = "must be a string or a whole number below 2^53";
+
 /** Many backends have numbers for ids. */
 const identifier = z
-  .union([z.string(), z.int()], "must be a string or a whole number below 2^53")
+  .union([z.string(), z.int(NOT_AN_IDENTIFIER)], NOT_AN_IDENTIFIER)
   .transform(String)
   .refine((value) => value !== "", "must not be empty")
   // UTF-8 turns every lone surrogate into the same character, which would make two names one on the wire.
   .refine((value) => !/\p{Surrogate}/u.test(value), "must be valid Unicode");
 
-export const tenantSchema = identifier.refine((value) => !value.includes("/"), 'must not contain "/"');
+/** Every socket has a room named by its id. The worker's ids have a form of their own, which no tenant may take. */
+export const SOCKET_ID_PREFIX = "sid-";
+const SOCKET_ID = new RegExp(`^${SOCKET_ID_PREFIX}[\\w-]{16}$`);
+
+export const tenantSchema = identifier
+  .refine((value) => !value.includes("/"), 'must not contain "/"')
+  .refine((value) => !SOCKET_ID.test(value), "must not have the form of a socket's id");
 
 export const userSchema = identifier;
 

@@ -1,0 +1,33 @@
+import { Command, InvalidArgumentError } from "commander";
+
+interface TokenOptions {
+  tenant: string;
+  user: string;
+  room?: string[];
+  allow?: string[];
+  ttl?: number;
+  json?: boolean;
+}
+
+export function tokenCommand(): Command {
+  return new Command("token")
+    .description("print a client's token, signed with JWT_SECRET")
+    .requiredOption("-t, --tenant <tenant>", "the client's tenant")
+    .option("-u, --user <id>", "the client's user", "cli")
+    .option("-r, --room <name...>", "names under the tenant that it joins at once")
+    .option("-a, --allow <pattern...>", "names that it may subscribe to; * stands for any text")
+    .option("--ttl <seconds>", "how long the token is valid (default: 3600)", parseSeconds)
+    .option("--json", "print { token, path }")
+    .action(async ({ tenant, user, room, allow, ttl, json }: TokenOptions) => {
+      const { affinityPath } = await import("../../adapters/routing/routing-key.js");
+      const { readSigningSettings } = await import("../settings/tokens.js");
+      const { signToken } = await import("../tokens/token.js");
+      const token = await signToken({ tenant, sub: user, rooms: room, allow }, readSigningSettings(process.env), ttl);
+      console.log(json ? JSON.stringify({ token, path: affinityPath(tenant) }) : token);
+    });
+}
+
+function parseSeconds(value: string): number {
+  if (!/^[1-9]\d{0,9}$/.test(value)) throw new InvalidArgumentError("Expected a whole number of seconds.");
+  return Number(value);
+}
