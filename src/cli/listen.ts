@@ -1,5 +1,6 @@
-import { Command, InvalidArgumentError } from "commander";
+import { Command } from "commander";
 import type { ListenOptions } from "./listener";
+import { wholeNumber } from "./whole-number";
 
 export function listenCommand(): Command {
   return new Command("listen")
@@ -8,14 +9,9 @@ export function listenCommand(): Command {
     .option("--url <origin>", "a worker, or NGINX", "http://127.0.0.1:3000")
     .option("--token <jwt>", "use this token and subscribe to the rooms (default: sign one with JWT_SECRET)")
     .option("--legacy", "connect on /socket.io/, without affinity")
-    .option("-n, --count <n>", "exit after this many events", parseCount)
+    .option("-n, --count <n>", "exit after this many events", wholeNumber(1, 2 ** 31))
     .action(async (rooms: string[], options: ListenOptions) => {
       const { runListener } = await import("./listener.js");
       await runListener(rooms, options);
     });
-}
-
-function parseCount(value: string): number {
-  if (!/^[1-9]\d*$/.test(value)) throw new InvalidArgumentError("Expected a whole number.");
-  return Number(value);
 }

@@ -3,14 +3,15 @@ import { Command } from "commander";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../../adapters/wire/errors";
+import { PACKAGE_ROOT } from "../package-root";
 import { keyCommand } from "./key";
-import { nginxCommand } from "./nginx";
-import { stackCommand } from "./stack";
 import { listenCommand } from "./listen";
+import { nginxCommand } from "./nginx";
 import { publishCommand } from "./publish";
+import { stackCommand } from "./stack";
 import { tokenCommand } from "./token";
 
-const manifest = join(__dirname, "../../../package.json");
+const manifest = join(PACKAGE_ROOT, "package.json");
 const { version, description } = JSON.parse(readFileSync(manifest, "utf8")) as { version: string; description: string };
 
 // Each command loads its heavy modules in its action, so that the small tools start at once.

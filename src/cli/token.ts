@@ -1,4 +1,5 @@
-import { Command, InvalidArgumentError } from "commander";
+import { Command } from "commander";
+import { wholeNumber } from "./whole-number";
 
 interface TokenOptions {
   tenant: string;
@@ -16,7 +17,7 @@ export function tokenCommand(): Command {
     .option("-u, --user <id>", "the client's user", "cli")
     .option("-r, --room <name...>", "names under the tenant that it joins at once")
     .option("-a, --allow <pattern...>", "names that it may subscribe to; * stands for any text")
-    .option("--ttl <seconds>", "how long the token is valid (default: 3600)", parseSeconds)
+    .option("--ttl <seconds>", "how long the token is valid (default: 3600)", wholeNumber(1, 2 ** 31))
     .option("--json", "print { token, path }")
     .action(async ({ tenant, user, room, allow, ttl, json }: TokenOptions) => {
       const { affinityPath } = await import("../../adapters/routing/routing-key.js");
@@ -25,9 +26,4 @@ export function tokenCommand(): Command {
       const token = await signToken({ tenant, sub: user, rooms: room, allow }, readSigningSettings(process.env), ttl);
       console.log(json ? JSON.stringify({ token, path: affinityPath(tenant) }) : token);
     });
-}
-
-function parseSeconds(value: string): number {
-  if (!/^[1-9]\d{0,9}$/.test(value)) throw new InvalidArgumentError("Expected a whole number of seconds.");
-  return Number(value);
 }
