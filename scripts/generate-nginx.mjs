@@ -14,10 +14,20 @@ const FLAGS_BY_FILE = {
     ...["--default", pool("legacy-1", "legacy-2")],
     ...["--runtime-dir", "/tmp"],
   ],
+  "deploy/kubernetes/nginx.conf": [
+    ...["--affinity", pool("warren-worker-0", "warren-worker-1", "warren-worker-2", "warren-worker-3")],
+    ...["--placement", "deploy/kubernetes/placement.json"],
+    ...["--runtime-dir", "/tmp"],
+    // By default NGINX starts a process for each core of the node, whatever the pod was given.
+    ...["--processes", "2"],
+  ],
 };
 
 for (const [file, flags] of Object.entries(FLAGS_BY_FILE)) {
-  const config = execFileSync(process.execPath, ["dist/src/cli/main.js", "nginx", ...flags], { encoding: "utf8" });
+  const config = execFileSync(process.execPath, ["dist/src/cli/main.js", "nginx", ...flags], {
+    encoding: "utf8",
+    stdio: "pipe",
+  });
   if (!process.argv.includes("--check")) {
     writeFileSync(file, config);
   } else if (!existsSync(file) || readFileSync(file, "utf8") !== config) {

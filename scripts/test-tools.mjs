@@ -8,7 +8,13 @@ const program = (name, apt, brew) => ({ name, isPresent: () => hasBinary(name), 
 export const TEST_TOOLS = [
   program("git", "git", "git"),
   program("openssl", "openssl", "openssl"),
-  program("promtool", "prometheus", "prometheus"),
+  program("ps", "procps", "procps"),
+  {
+    name: "Prometheus with promtool",
+    isPresent: () => ["prometheus", "promtool"].every(hasBinary),
+    apt: ["prometheus"],
+    brew: ["prometheus"],
+  },
   {
     name: "Chromium",
     isPresent: () => ["chromium", "chromium-browser", "google-chrome"].some(hasBinary),
