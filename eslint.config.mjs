@@ -25,6 +25,7 @@ export default defineConfig(
     extends: [tseslint.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
   },
+  { files: ["src/gateway/dashboard/**"], languageOptions: { globals: globals.browser } },
   {
     files: ["test/**"],
     languageOptions: { globals: globals.jest },
@@ -33,7 +34,7 @@ export default defineConfig(
   Object.entries(layersAbove).map(([layer, above]) => ({
     files: [`adapters/${layer}/**`],
     rules: {
-      "no-restricted-imports": ["error", { patterns: ["**/src/**", ...above.map((name) => `../${name}/*`)] }],
+      "no-restricted-imports": ["error", { patterns: ["**/src/**", ...above.map((name) => `**/${name}/*`)] }],
     },
   })),
 );

@@ -39,3 +39,13 @@ export function messageOf(error: unknown): string {
   if (error instanceof AggregateError && error.message === "") return messageOf(error.errors[0]);
   return typeof error === "object" && error !== null && "message" in error ? String(error.message) : String(error);
 }
+
+export function malformed(what: string): WarrenError {
+  return new WarrenError("MALFORMED_MESSAGE", `Malformed message: ${what}`);
+}
+
+export function checkVersion(format: string, found: unknown, supported: number): void {
+  if (found !== supported) {
+    throw new WarrenError("UNSUPPORTED_VERSION", `${format} has version ${String(found)}; this one reads ${supported}`);
+  }
+}

@@ -1,0 +1,89 @@
+import { EVERYONE, KEY_COUNT, keyOfTenant, type Key } from "./keys";
+
+/** Names a room's tenant. `null` sends the room's events to every worker. It must agree in every process. */
+export type TenantOf = (room: string) => string | null;
+
+export const tenantBeforeSlash: TenantOf = (room) => {
+  const slash = room.indexOf("/");
+  return slash === -1 ? room : room.slice(0, slash);
+};
+
+/** Socket.IO's 20-character id. A Socket.IO 2 client's also has its namespace and its worker's name in front. */
+const SOCKET_ID = /^(?:\/[^#]*#)?(?:[\w-]{1,63}\.)?[\w-]{20}$/;
+
+export function looksLikeSocketId(room: string): boolean {
+  return SOCKET_ID.test(room);
+}
+
+/** How long a remote worker is given to bind the key of a room that `socketsJoin` put its socket in. */
+const REMOTE_BIND_MS = 5000;
+const MAX_WIDENED_ROOMS = 10_000;
+const MAX_CACHED_ROOMS = 50_000;
+
+/** One shared list for each key, so that routing to a single room allocates nothing. */
+const ONLY: readonly (readonly Key[])[] = Array.from({ length: KEY_COUNT }, (_, key) => [key]);
+export const TO_EVERYONE = ONLY[EVERYONE]!;
+
+/** Decides which keys carry an event, and which key a room's members need. */
+export class Router {
+  readonly #sendKeys = new Map<string, Key>();
+  /** Rooms that travel on the empty key for now, each with the time at which that ends, oldest first. */
+  readonly #widened = new Map<string, number>();
+  #allWidenedUntil = 0;
+
+  constructor(
+    readonly tenantOf: TenantOf,
+    private readonly broadcast: boolean,
+  ) {}
+
+  /** The key that a worker binds while it holds a member of `room`. */
+  keyToBind(room: string): Key {
+    const tenant = this.tenantOf(String(room));
+    return tenant ? keyOfTenant(String(tenant)) : EVERYONE;
+  }
+
+  /** The distinct keys that reach every member of `rooms`. No room means everyone. */
+  keysToSend(rooms: readonly string[], tenant?: string): readonly Key[] {
+    if (this.broadcast || rooms.length === 0) return TO_EVERYONE;
+    if (this.#widened.size > 0 && this.#isWidened(rooms)) return TO_EVERYONE;
+    if (tenant !== undefined) return ONLY[keyOfTenant(tenant)]!;
+    if (rooms.length === 1) return ONLY[this.#keyToSend(rooms[0]!)]!;
+    const keys = new Set<Key>();
+    for (const room of rooms) keys.add(this.#keyToSend(room));
+    return keys.has(EVERYONE) ? TO_EVERYONE : [...keys];
+  }
+
+  /** Sends `rooms` to every worker for a few seconds, because some worker is only now binding their keys. */
+  widen(rooms: readonly string[]): void {
+    const until = performance.now() + REMOTE_BIND_MS;
+    for (const room of rooms) {
+      this.#widened.delete(room);
+      this.#widened.set(room, until);
+      if (this.#widened.size > MAX_WIDENED_ROOMS) {
+        const [oldest, itsEnd] = this.#widened.entries().next().value!;
+        this.#widened.delete(oldest);
+        this.#allWidenedUntil = itsEnd;
+      }
+    }
+  }
+
+  #isWidened(rooms: readonly string[]): boolean {
+    const now = performance.now();
+    for (const [room, until] of this.#widened) {
+      if (until > now) break;
+      this.#widened.delete(room);
+    }
+    return this.#allWidenedUntil > now || rooms.some((room) => this.#widened.has(room));
+  }
+
+  #keyToSend(room: string): Key {
+    let key = this.#sendKeys.get(room);
+    if (key === undefined) {
+      // A socket's own room binds nothing, so whatever might be one has to go everywhere.
+      key = looksLikeSocketId(room) ? EVERYONE : this.keyToBind(room);
+      if (this.#sendKeys.size >= MAX_CACHED_ROOMS) this.#sendKeys.clear();
+      this.#sendKeys.set(room, key);
+    }
+    return key;
+  }
+}

@@ -1,0 +1,107 @@
+import { randomBytes } from "node:crypto";
+import { KEY_COUNT, type Key } from "../routing/keys";
+import { checkVersion, malformed } from "./errors";
+import { decodeRecord, endOfRecord, type WireRecord } from "./record";
+
+/** Where a batch stands in the replay log. */
+export interface Sequence {
+  /** Stamps can be compared only within one epoch. */
+  readonly epoch: number;
+  /** The stamp of the batch's first record. The others follow it one by one. */
+  readonly stamp: number;
+  /** The stamp of the last record in a key's log before this batch. A worker that has not reached it has a hole. */
+  headBefore(key: Key): number;
+}
+
+export interface BatchHeader {
+  readonly sender: string;
+  /** The sender's count of its own records, at the first of this batch. It is what exposes a repeat. */
+  readonly serial: number;
+  /** When the first record was emitted, in milliseconds since 1970. */
+  readonly emittedAt: number;
+  /** `"failed"` when the sender has a log and could not reach it. */
+  readonly sequence: Sequence | "failed" | undefined;
+}
+
+/** One broker message: records from one sender, in order. */
+export interface Batch extends BatchHeader {
+  readonly records: WireRecord[];
+}
+
+/*
+ * 0xf7 | version u8 | logging u8 | sender 6 bytes | serial u48 | emittedAt u48 | count u32 | [sequence] | records
+ * sequence: epoch f64 | stamp f64 | for each of the 257 keys, how far its head lies before the stamp, u32
+ *
+ * Numbers are little-endian. No UTF-8 text starts with 0xf7, which tells a batch from a plain JSON event.
+ */
+const MAGIC = 0xf7;
+const VERSION = 1;
+const HEADER_BYTES = 25;
+const SEQUENCE_BYTES = 16 + KEY_COUNT * 4;
+const MAX_DISTANCE = 0xffffffff;
+export const SENDER_BYTES = 6;
+
+enum Logging {
+  Off,
+  Done,
+  Failed,
+}
+
+export function newSenderId(): string {
+  return randomBytes(SENDER_BYTES).toString("hex");
+}
+
+export function isBatch(message: Buffer): boolean {
+  return message[0] === MAGIC;
+}
+
+export function encodeBatch({ sender, serial, emittedAt, sequence }: BatchHeader, records: Buffer[]): Buffer {
+  const logged = typeof sequence === "object";
+  const header = Buffer.allocUnsafe(HEADER_BYTES + (logged ? SEQUENCE_BYTES : 0));
+  header[0] = MAGIC;
+  header[1] = VERSION;
+  header[2] = logged ? Logging.Done : sequence ? Logging.Failed : Logging.Off;
+  header.write(sender, 3, "hex");
+  header.writeUIntLE(serial, 9, 6);
+  header.writeUIntLE(emittedAt, 15, 6);
+  header.writeUInt32LE(records.length, 21);
+  if (logged) {
+    header.writeDoubleLE(sequence.epoch, HEADER_BYTES);
+    header.writeDoubleLE(sequence.stamp, HEADER_BYTES + 8);
+    for (let key = 0; key < KEY_COUNT; key++) {
+      const distance = Math.min(sequence.stamp - sequence.headBefore(key), MAX_DISTANCE);
+      header.writeUInt32LE(distance, HEADER_BYTES + 16 + key * 4);
+    }
+  }
+  return Buffer.concat([header, ...records]);
+}
+
+/** Reads a whole batch, or throws: no record of a damaged one is delivered. */
+export function decodeBatch(message: Buffer): Batch {
+  if (message.length > 1) checkVersion("A batch", message[1], VERSION);
+  const logging: Logging = message[2] ?? Logging.Off;
+  let at = HEADER_BYTES + (logging === Logging.Done ? SEQUENCE_BYTES : 0);
+  if (message.length < at || logging > Logging.Failed) throw malformed("a batch's header is damaged");
+
+  const records: WireRecord[] = [];
+  while (at < message.length) {
+    const end = endOfRecord(message, at);
+    records.push(decodeRecord(message, at, end));
+    at = end;
+  }
+  if (records.length !== message.readUInt32LE(21)) throw malformed("a batch lacks some of its records");
+  return {
+    sender: message.toString("hex", 3, 3 + SENDER_BYTES),
+    serial: message.readUIntLE(9, 6),
+    emittedAt: message.readUIntLE(15, 6),
+    sequence: logging === Logging.Done ? decodeSequence(message) : logging === Logging.Failed ? "failed" : undefined,
+    records,
+  };
+}
+
+function decodeSequence(message: Buffer): Sequence {
+  const epoch = message.readDoubleLE(HEADER_BYTES);
+  const stamp = message.readDoubleLE(HEADER_BYTES + 8);
+  if (!Number.isSafeInteger(epoch) || !Number.isSafeInteger(stamp)) throw malformed("a batch's stamp is no integer");
+  return { epoch, stamp, headBefore: (key) => stamp - message.readUInt32LE(HEADER_BYTES + 16 + key * 4) };
+}

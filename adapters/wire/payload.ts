@@ -1,0 +1,132 @@
+import { Decoder, Encoder, PacketType, type Packet } from "socket.io-parser";
+import { malformed, messageOf, WarrenError } from "./errors";
+import { checkPayloadSize, tooDeep, type Limits } from "./limits";
+
+/** How a record's body is encoded. */
+export enum Kind {
+  /** The JSON array `[event, ...args]`, which a worker frames without parsing. */
+  Json = 1,
+  /** A packet with binary arguments, in the parts that Socket.IO's own parser makes of it. */
+  Binary = 2,
+  /** A packet in the parts that the application's parser makes of it. */
+  Custom = 3,
+  /** An instruction to workers: see `command.ts`. */
+  Command = 4,
+}
+
+export interface Payload {
+  readonly kind: Kind;
+  readonly body: string | Buffer;
+}
+
+export type Part = string | Buffer;
+
+/** What Socket.IO takes as its `parser` option. */
+export interface Parser {
+  Encoder: new () => { encode(packet: Packet): unknown[] };
+  Decoder: new () => {
+    on(event: "decoded", listener: (packet: Packet) => void): unknown;
+    add(part: unknown): void;
+  };
+}
+
+class LenientDecoder extends Decoder {
+  constructor() {
+    // The defaults protect a server from its clients. These parts come from its peers.
+    super({ maxAttachments: Infinity, maxPayloadElements: Infinity });
+  }
+}
+
+export const STANDARD_PARSER: Parser = { Encoder, Decoder: LenientDecoder };
+
+const PART_HEADER_BYTES = 5;
+/** UTF-8 takes at most three bytes for one UTF-16 unit. */
+const MAX_BYTES_PER_UNIT = 3;
+
+/** Serialises `[event, ...args]`, once for every recipient on every worker. */
+export function encodePayload(data: unknown[], namespace: string, limits: Limits, parser?: Parser): Payload {
+  try {
+    if (parser === undefined && !holdsBinary(data, 0, limits)) {
+      const body = JSON.stringify(data);
+      if (body.length * MAX_BYTES_PER_UNIT > limits.maxPayloadBytes) checkPayloadSize(Buffer.byteLength(body), limits);
+      return { kind: Kind.Json, body };
+    }
+    const body = joinParts(encodePacket({ type: PacketType.EVENT, nsp: namespace, data }, parser ?? STANDARD_PARSER));
+    checkPayloadSize(body.length, limits);
+    return { kind: parser ? Kind.Custom : Kind.Binary, body };
+  } catch (error) {
+    if (error instanceof WarrenError) throw error;
+    throw new WarrenError("INVALID_PAYLOAD", `The payload cannot be serialised: ${messageOf(error)}`, { cause: error });
+  }
+}
+
+/** The payload of an event whose arguments are valid JSON already, separated by commas. */
+export function jsonPayload(event: string, argsJson: string): Payload {
+  return { kind: Kind.Json, body: `[${JSON.stringify(event)}${argsJson && ","}${argsJson}]` };
+}
+
+/** The `[event, ...args]` of a payload. */
+export function decodePayload({ kind, body }: Payload, parser?: Parser): unknown[] {
+  if (kind === Kind.Json) return JSON.parse(body.toString()) as unknown[];
+  const decoder = new (kind === Kind.Custom && parser ? parser : STANDARD_PARSER).Decoder();
+  let data: unknown;
+  decoder.on("decoded", (packet) => (data = packet.data));
+  for (const part of splitParts(body as Buffer)) decoder.add(part);
+  if (!Array.isArray(data)) throw malformed("its parts make no packet");
+  return data;
+}
+
+export function encodePacket(packet: Packet, parser: Parser): Part[] {
+  return new parser.Encoder().encode(packet).map((part) => {
+    if (typeof part === "string") return part;
+    if (ArrayBuffer.isView(part)) return Buffer.from(part.buffer, part.byteOffset, part.byteLength);
+    return Buffer.from(part as ArrayBuffer);
+  });
+}
+
+/** Each part is a byte that says whether it is text, its length in four bytes, and its bytes. */
+export function joinParts(parts: Part[]): Buffer {
+  return Buffer.concat(
+    parts.flatMap((part) => {
+      const bytes = typeof part === "string" ? Buffer.from(part) : part;
+      const header = Buffer.allocUnsafe(PART_HEADER_BYTES);
+      header[0] = typeof part === "string" ? 1 : 0;
+      header.writeUInt32LE(bytes.length, 1);
+      return [header, bytes];
+    }),
+  );
+}
+
+export function splitParts(body: Buffer): Part[] {
+  const parts: Part[] = [];
+  for (let at = 0; at < body.length;) {
+    const start = at + PART_HEADER_BYTES;
+    const end = start > body.length ? Infinity : start + body.readUInt32LE(at + 1);
+    if (end > body.length) throw malformed("a part is cut short");
+    // A copy, so that a part waiting for a slow client does not keep its whole batch alive.
+    parts.push(body[at] === 1 ? body.toString("utf8", start, end) : Buffer.from(body.subarray(start, end)));
+    at = end;
+  }
+  return parts;
+}
+
+/** One walk finds binary values and enforces the depth limit, which also ends a cycle. */
+function holdsBinary(container: object, depth: number, limits: Limits): boolean {
+  if (depth > limits.maxPayloadDepth) throw tooDeep(limits);
+  let found = false;
+  for (let value of Array.isArray(container) ? (container as unknown[]) : Object.values(container)) {
+    if (typeof value !== "object" || value === null) continue;
+    if (!isBinary(value) && hasToJson(value)) value = value.toJSON();
+    if (typeof value !== "object" || value === null) continue;
+    if (isBinary(value) || holdsBinary(value as object, depth + 1, limits)) found = true;
+  }
+  return found;
+}
+
+function isBinary(value: unknown): boolean {
+  return ArrayBuffer.isView(value) || value instanceof ArrayBuffer;
+}
+
+function hasToJson(value: unknown): value is { toJSON(): unknown } {
+  return typeof (value as { toJSON?: unknown }).toJSON === "function";
+}
