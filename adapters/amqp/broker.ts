@@ -1,0 +1,55 @@
+import type { Status } from "./status";
+
+/** All that the adapter and the publisher know of a broker: RabbitMQ, or the in-process bus. */
+export interface Broker {
+  openSender(name: string, onStatus: (status: Status) => void): Sender;
+  openInbox(options: InboxOptions, handlers: InboxHandlers): Inbox;
+}
+
+/** `lost`: the connection ended first, so the message may or may not have been routed. */
+export type Outcome = "confirmed" | "refused" | "lost";
+
+export interface Sender {
+  /**
+   * Routes one copy of `message` to each queue that has bound any of `routingKeys`.
+   * Messages reach a queue in the order in which they were sent. `settle` is called once, and never synchronously.
+   */
+  send(routingKeys: readonly string[], message: Buffer, settle: (outcome: Outcome) => void): void;
+  close(): Promise<void>;
+}
+
+export interface InboxOptions {
+  role: "worker" | "publisher";
+  id: string;
+  /** Keys that are bound for as long as the queue lives. */
+  routingKeys: string[];
+  /** Beyond this the broker drops the oldest messages. */
+  maxBytes: number;
+}
+
+/** One queue's bindings. Its calls reject once the queue is gone. */
+export interface Binder {
+  bind(routingKey: string): Promise<unknown>;
+  unbind(routingKey: string): Promise<unknown>;
+}
+
+export interface InboxHandlers {
+  /** A new, empty queue exists. The inbox is ready once the promise has resolved. */
+  opened?(binder: Binder): Promise<void>;
+  /** Only so many messages are handed over before `done` has been called for earlier ones. */
+  message(message: Buffer, routingKey: string, done: () => void): void;
+  /** The queue was full, and the broker dropped something. */
+  overflowed?(): void;
+  status(status: Status): void;
+}
+
+export interface Inbox {
+  /** Starts afresh with a new queue. */
+  rebuild(reason: Error): void;
+  close(): Promise<void>;
+}
+
+/** The routing key of messages for one worker alone. */
+export function workerKey(id: string): string {
+  return `worker:${id}`;
+}

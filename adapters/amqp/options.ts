@@ -1,0 +1,158 @@
+import type { ConnectionOptions as TlsOptions } from "node:tls";
+import type { Registry } from "prom-client";
+import { Router, tenantBeforeSlash, type TenantOf } from "../routing/router";
+import { WarrenError } from "../wire/errors";
+import { DEFAULT_LIMITS, type Limits } from "../wire/limits";
+import { SILENT, type Logger } from "../wire/logger";
+import { AmqpBroker } from "./amqp-broker";
+import type { Broker } from "./broker";
+import { DEFAULT_HEARTBEAT_SECONDS } from "./link";
+import type { MemoryBus } from "./memory-bus";
+
+/** The options that the adapter and the publisher share. */
+export interface ConnectionOptions {
+  /** An `amqp://` or `amqps://` URL, or a list of broker nodes to fail over between. */
+  url?: string | string[];
+  /** An in-process bus from `createMemoryBus()`, in place of `url`. */
+  bus?: MemoryBus;
+  /** The name of the direct, durable exchange. It also prefixes queues and Redis keys. Default `"warren"`. */
+  exchange?: string;
+  /** Options for `amqps://`, such as `ca` for a private authority. */
+  tls?: TlsOptions;
+  /** The AMQP heartbeat, which exposes a frozen link. Default 5. */
+  heartbeatSeconds?: number;
+  /** Default: the text before the first `/`. */
+  tenantOf?: TenantOf;
+  /** `"broadcast"` sends everything to every worker, for a migration. Default `"prefix"`. */
+  routing?: "prefix" | "broadcast";
+  /** Turns the replay log on. */
+  redisUrl?: string;
+  /** Refuses events that cannot be logged, where the default is to deliver them unlogged. */
+  requireLog?: boolean;
+  /** How long a key's log keeps an event, size permitting. Default 150,000. */
+  logMaxAgeMs?: number;
+  /** The most that one key's log holds. Default 4 MiB. */
+  logMaxBytes?: number;
+  /** How long the outbox may wait to fill a batch. A lone event never waits. Default 4. */
+  lingerMs?: number;
+  limits?: Partial<Limits>;
+  /** The most that may wait for the broker's confirm. Default 64 MiB. */
+  maxOutboxBytes?: number;
+  /** How long an event may wait for the broker's confirm. Default 30,000. */
+  publishTimeoutMs?: number;
+  /** A pino logger. */
+  logger?: Logger;
+  /** A prom-client registry, to which the metrics are added. */
+  registry?: Registry;
+}
+
+/** The shared options once they have been checked. */
+export interface Settings {
+  readonly broker: Broker;
+  readonly router: Router;
+  readonly exchange: string;
+  readonly routing: "prefix" | "broadcast";
+  readonly redisUrl: string | undefined;
+  readonly requireLog: boolean;
+  readonly logMaxAgeMs: number;
+  readonly logMaxBytes: number;
+  readonly lingerMs: number;
+  readonly limits: Limits;
+  readonly maxOutboxBytes: number;
+  readonly publishTimeoutMs: number;
+  readonly logger: Logger;
+  readonly registry: Registry | undefined;
+}
+
+export const MIB = 1024 * 1024;
+/** Leaves room for an event's rooms below RabbitMQ's limit of 16 MiB for a message. */
+const LARGEST_PAYLOAD_BYTES = 8 * MIB;
+/** Beyond this a timer fires at once. */
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const EXCHANGE_NAME = /^(?!amq\.)[\w.:-]{1,200}$/;
+
+export function resolveSettings(options: ConnectionOptions | undefined): Settings {
+  if (typeof options !== "object" || options === null) throw invalid("options", "an object with a url");
+  const { exchange = "warren", tenantOf = tenantBeforeSlash, logger = SILENT, redisUrl } = options;
+  if (typeof exchange !== "string" || !EXCHANGE_NAME.test(exchange)) {
+    throw invalid("exchange", 'up to 200 letters, digits and "_.:-", not starting with "amq."', exchange);
+  }
+  if (typeof tenantOf !== "function") throw invalid("tenantOf", "a function", tenantOf);
+  if (redisUrl !== undefined) checkUrl("redisUrl", redisUrl, "redis");
+  if (options.requireLog && redisUrl === undefined) throw invalid("requireLog", "set only together with redisUrl");
+  const routing = oneOf("routing", options.routing, ["prefix", "broadcast"]);
+  return {
+    broker: options.bus ?? amqpBroker(options, exchange, logger),
+    router: new Router(tenantOf, routing === "broadcast"),
+    exchange,
+    routing,
+    redisUrl,
+    requireLog: options.requireLog ?? false,
+    logMaxAgeMs: duration("logMaxAgeMs", options.logMaxAgeMs, 150_000, 1),
+    logMaxBytes: amount("logMaxBytes", options.logMaxBytes, 4 * MIB),
+    lingerMs: duration("lingerMs", options.lingerMs, 4),
+    limits: resolveLimits(options.limits ?? {}),
+    maxOutboxBytes: amount("maxOutboxBytes", options.maxOutboxBytes, 64 * MIB),
+    publishTimeoutMs: duration("publishTimeoutMs", options.publishTimeoutMs, 30_000, 1),
+    logger,
+    registry: options.registry,
+  };
+}
+
+function amqpBroker({ url, tls, ...options }: ConnectionOptions, exchange: string, logger: Logger): Broker {
+  const urls = Array.isArray(url) ? url : [url];
+  if (urls.length === 0) throw invalid("url", "at least one amqp:// or amqps:// URL");
+  const heartbeatSeconds = amount("heartbeatSeconds", options.heartbeatSeconds, DEFAULT_HEARTBEAT_SECONDS, 1, 3600);
+  return new AmqpBroker(exchange, {
+    urls: urls.map((each) => checkUrl("url", each, "amqp")),
+    tls,
+    heartbeatSeconds,
+    logger,
+  });
+}
+
+function resolveLimits(given: Partial<Limits>): Limits {
+  const limit = (name: keyof Limits, most?: number): number =>
+    amount(`limits.${name}`, given[name], DEFAULT_LIMITS[name], 1, most);
+  return {
+    maxPayloadBytes: limit("maxPayloadBytes", LARGEST_PAYLOAD_BYTES),
+    maxPayloadDepth: limit("maxPayloadDepth", 1000),
+    maxRoomLength: limit("maxRoomLength"),
+    maxRoomsPerEvent: limit("maxRoomsPerEvent"),
+  };
+}
+
+/** The value is never repeated in the error, since a URL may hold a password. */
+function checkUrl(name: string, url: unknown, scheme: string): string {
+  if (typeof url === "string" && new RegExp(`^${scheme}s?://`).test(url) && URL.canParse(url)) return url;
+  throw invalid(name, `a URL that starts with ${scheme}:// or ${scheme}s://, with special characters percent-encoded`);
+}
+
+export function amount(
+  name: string,
+  value: unknown,
+  fallback: number,
+  least = 1,
+  most = Number.MAX_SAFE_INTEGER,
+): number {
+  if (value === undefined) return fallback;
+  if (typeof value === "number" && Number.isInteger(value) && value >= least && value <= most) return value;
+  const range = most === Number.MAX_SAFE_INTEGER ? `of at least ${least}` : `from ${least} to ${most}`;
+  throw invalid(name, `an integer ${range}`, value);
+}
+
+export function duration(name: string, value: unknown, fallbackMs: number, leastMs = 0): number {
+  return amount(name, value, fallbackMs, leastMs, LONGEST_TIMER_MS);
+}
+
+/** The first choice is the default. */
+export function oneOf<T extends string>(name: string, value: T | undefined, choices: readonly [T, ...T[]]): T {
+  if (value === undefined) return choices[0];
+  if (choices.includes(value)) return value;
+  throw invalid(name, choices.map((choice) => `"${choice}"`).join(" or "), value);
+}
+
+export function invalid(name: string, expected: string, value?: unknown): WarrenError {
+  const got = value === undefined ? "" : `, got ${typeof value === "number" ? value : JSON.stringify(value)}`;
+  return new WarrenError("INVALID_OPTION", `The option ${name} must be ${expected}${got}`);
+}

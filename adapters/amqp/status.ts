@@ -1,0 +1,56 @@
+import { EventEmitter } from "node:events";
+import { WarrenError } from "../wire/errors";
+
+export interface Status {
+  /** `blocked`: the broker has raised an alarm and takes no messages, but still delivers and binds. */
+  readonly state: "connecting" | "ready" | "blocked" | "reconnecting" | "closed";
+  /** Why the last attempt failed. Attempts go on whatever the reason. */
+  readonly error?: WarrenError;
+}
+
+const WORST_FIRST = ["closed", "reconnecting", "connecting", "blocked", "ready"] as const;
+
+/** The status of something that needs several parts: that of the part which is worst off. */
+export class CombinedStatus<Part extends string> extends EventEmitter<{ change: [Status] }> {
+  readonly #parts: Map<Part, Status>;
+  #current: Status = { state: "connecting" };
+
+  constructor(parts: Part[]) {
+    super();
+    this.setMaxListeners(0);
+    this.#parts = new Map(parts.map((part) => [part, this.#current]));
+  }
+
+  get current(): Status {
+    return this.#current;
+  }
+
+  of(part: Part): Status {
+    return this.#parts.get(part)!;
+  }
+
+  set(part: Part, status: Status): void {
+    this.#parts.set(part, status);
+    const all = [...this.#parts.values()];
+    const state = WORST_FIRST.find((candidate) => all.some((each) => each.state === candidate))!;
+    const error = state === "closed" ? undefined : all.find((each) => each.error)?.error;
+    if (state === this.#current.state && error?.code === this.#current.error?.code) return;
+    this.#current = error ? { state, error } : { state };
+    this.emit("change", this.#current);
+  }
+
+  /** Waits through outages, but not for what only an operator can mend. */
+  ready(): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const check = ({ state, error }: Status): void => {
+        if (state === "ready" || state === "blocked") resolve();
+        else if (state === "closed") reject(new WarrenError("CLOSED", "It was closed before it became ready"));
+        else if (error && error.code !== "BROKER_UNREACHABLE") reject(error);
+        else return;
+        this.off("change", check);
+      };
+      this.on("change", check);
+      check(this.#current);
+    });
+  }
+}
