@@ -1,0 +1,17 @@
+export type { Receipt } from "./amqp/batcher";
+export { createMemoryBus, type MemoryBus } from "./amqp/memory-bus";
+export type { ConnectionOptions } from "./amqp/options";
+export type { Status } from "./amqp/status";
+export type { Operator } from "./publisher/operator";
+export { createPublisher, type Publisher, type PublisherOptions } from "./publisher/publisher";
+export type { TenantOf } from "./routing/router";
+export { affinityPath, routingKey, type RoutingKeyOptions } from "./routing/routing-key";
+export type { AdapterEvents } from "./socketio/cluster-node";
+export { createAdapter, type WarrenAdapter } from "./socketio/create-adapter";
+export type { GapReason } from "./socketio/gap";
+export type { AdapterOptions } from "./socketio/options";
+export { WarrenError, type ErrorCode } from "./wire/errors";
+export type { WorkerReport } from "./wire/heartbeat";
+export { parseJsonEvents, type JsonEvent } from "./wire/json-event";
+export { DEFAULT_LIMITS, type Limits } from "./wire/limits";
+export type { Logger } from "./wire/logger";

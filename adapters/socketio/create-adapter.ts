@@ -1,0 +1,63 @@
+import type { Namespace, Server } from "socket.io";
+import type { Adapter } from "socket.io-adapter";
+import type { Status } from "../amqp/status";
+import type { WorkerReport } from "../wire/heartbeat";
+import type { AdapterEvents, Description } from "./cluster-node";
+import { Namespaces } from "./namespaces";
+import { resolveAdapterSettings, type AdapterOptions } from "./options";
+
+/** What Socket.IO takes as its `adapter`, and the handle on this worker's place in the cluster. */
+export interface WarrenAdapter {
+  (namespace: Namespace): Adapter;
+  /** Resolves once the queue is declared and the peers are known. Rejects when the broker refuses the settings. */
+  ready(): Promise<void>;
+  /** Resolves once everything emitted so far has been confirmed or given up: back-pressure for a loop. */
+  flushed(): Promise<void>;
+  /** Releases the connections. `io.close()` calls it. */
+  close(): Promise<void>;
+  status(): Status;
+  on<Name extends keyof AdapterEvents>(event: Name, listener: (...args: AdapterEvents[Name]) => void): WarrenAdapter;
+  off<Name extends keyof AdapterEvents>(event: Name, listener: (...args: AdapterEvents[Name]) => void): WarrenAdapter;
+  /** What this worker tells the cluster about itself. */
+  report(): WorkerReport;
+  /** The other live workers of this cell. */
+  peers(): WorkerReport[];
+  /** Sets the parts of the report that the adapter cannot know. `attachWorker` does this. */
+  describe(description: Partial<Description>): void;
+  /** Whether sessions can be resumed, which takes both `redisUrl` and `connectionStateRecovery`. */
+  replays(): boolean;
+}
+
+const adapters = new WeakSet<object>();
+
+/** Starts connecting at once, and throws on a bad option. One adapter serves one `Server`. */
+export function createAdapter(options: AdapterOptions): WarrenAdapter {
+  const namespaces = new Namespaces(resolveAdapterSettings(options));
+  const { node } = namespaces;
+  const events: NodeJS.EventEmitter = node;
+  // Socket.IO calls it with `new`, which an arrow function does not allow.
+  function construct(namespace: Namespace): Adapter {
+    return namespaces.add(namespace);
+  }
+  const methods: { [Name in keyof WarrenAdapter]: WarrenAdapter[Name] } = {
+    ready: () => node.status.ready(),
+    flushed: () => node.uplink.outbox.flushed(),
+    close: () => namespaces.close(),
+    status: () => node.status.current,
+    on: (event, listener) => (events.on(event, listener as () => void), adapter),
+    off: (event, listener) => (events.off(event, listener as () => void), adapter),
+    report: () => node.report(),
+    peers: () => node.pulse.peers,
+    describe: (description) => node.describe(description),
+    replays: () => namespaces.replays,
+  };
+  const adapter: WarrenAdapter = Object.assign(construct, methods);
+  adapters.add(adapter);
+  return adapter;
+}
+
+/** The server's adapter, if it is Warren's. */
+export function warrenAdapterOf(io: Pick<Server, "adapter">): WarrenAdapter | undefined {
+  const adapter = io.adapter();
+  return adapter && adapters.has(adapter) ? (adapter as WarrenAdapter) : undefined;
+}
