@@ -15,3 +15,5 @@ export type { WorkerReport } from "./wire/heartbeat";
 export { parseJsonEvents, type JsonEvent } from "./wire/json-event";
 export { DEFAULT_LIMITS, type Limits } from "./wire/limits";
 export type { Logger } from "./wire/logger";
+export { attachWorker, type Worker } from "./worker/attach-worker";
+export type { WorkerOptions } from "./worker/options";

@@ -73,7 +73,7 @@ function print(socket: Socket, subscriptions: string[], { url, count = Infinity 
       else if (socket.active) console.error(`Disconnected (${reason}); reconnecting`);
     });
     socket.onAny((event: string, ...args: unknown[]) => {
-      if (count === 0) return;
+      if (count === 0 || event === "warren:offset") return;
       // A server with recovery gives the client a `pid`, and appends an offset to each event.
       if ((socket as unknown as { _pid?: string })._pid && typeof args.at(-1) === "string") args.pop();
       console.log(JSON.stringify({ event, args }));

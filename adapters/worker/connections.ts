@@ -1,0 +1,9 @@
+import type { Server, Socket } from "socket.io";
+
+/** An Engine.IO connection. Closing it, unlike `socket.disconnect()`, makes a stock client reconnect. */
+export type Connection = Socket["conn"];
+
+/** Engine.IO's own table, which its types keep protected. A copy would cost memory for each socket. */
+export function connectionsOf(io: Server): Record<string, Connection> {
+  return (io.engine as unknown as { clients: Record<string, Connection> }).clients;
+}

@@ -1,0 +1,69 @@
+import { STATUS_CODES, type IncomingMessage, type Server as HttpServer, type ServerResponse } from "node:http";
+import type { Duplex } from "node:stream";
+
+export interface Refusal {
+  status: 403 | 404 | 503;
+  code: string;
+  message: string;
+}
+
+/** Decides on a request for Socket.IO's path. Returning nothing lets it pass. */
+export type Inspect = (request: IncomingMessage, query: URLSearchParams) => Refusal | undefined;
+
+const AFFINITY_PREFIX = /^\/w\/([^/?]*)(?=\/)/;
+const BAD_PREFIX: Refusal = { status: 404, code: "BAD_PREFIX", message: "Expected two hex digits after /w/" };
+
+/**
+ * Stands in front of the HTTP server's listeners: takes `/w/xx` off requests for Socket.IO's `path`, and answers those
+ * that `inspect` refuses. Engine.IO's own `allowRequest` would answer an upgrade with 400, which NGINX cannot retry.
+ */
+export function installGate(server: HttpServer, path: string, inspect: Inspect): void {
+  function check(request: IncomingMessage): Refusal | undefined {
+    const url = request.url ?? "";
+    const [prefix = "", digits] = url.startsWith(`${path}/`) ? [] : (AFFINITY_PREFIX.exec(url) ?? []);
+    if (!url.startsWith(path, prefix.length)) return undefined;
+
+    const rest = url.slice(prefix.length + path.length);
+    if (!/^(?:$|[/?])/.test(rest)) return undefined;
+    if (digits !== undefined && !/^[\da-f]{2}$/i.test(digits)) return BAD_PREFIX;
+
+    request.url = rest.startsWith("/") ? path + rest : `${path}/${rest}`;
+    return inspect(request, new URLSearchParams(/^[^?#]*\?([^#]*)/.exec(rest)?.[1]));
+  }
+
+  function guard<Reply>(event: "request" | "upgrade", refuse: (reply: Reply, refusal: Refusal) => void): void {
+    const listeners = server.rawListeners(event);
+    // Node hands an upgrade to the request listeners as long as nothing listens for upgrades.
+    if (listeners.length === 0) return;
+    server.removeAllListeners(event).on(event, (request: IncomingMessage, reply: Reply, ...rest: unknown[]) => {
+      const refusal = check(request);
+      if (refusal) refuse(reply, refusal);
+      else for (const listener of listeners) Reflect.apply(listener, server, [request, reply, ...rest]);
+    });
+  }
+
+  guard("request", refuseRequest);
+  guard("upgrade", refuseUpgrade);
+}
+
+function answerTo({ status, code, message }: Refusal) {
+  const body = JSON.stringify({ code, message });
+  const headers = {
+    "Content-Type": "application/json",
+    "Content-Length": Buffer.byteLength(body),
+    ...(status === 503 && { "Retry-After": 1 }),
+  };
+  return { status, headers, body };
+}
+
+function refuseRequest(response: ServerResponse, refusal: Refusal): void {
+  const { status, headers, body } = answerTo(refusal);
+  response.writeHead(status, headers).end(body);
+}
+
+function refuseUpgrade(socket: Duplex, refusal: Refusal): void {
+  const { status, headers, body } = answerTo(refusal);
+  const lines = Object.entries({ ...headers, Connection: "close" }).map(([name, value]) => `${name}: ${value}\r\n`);
+  socket.on("error", () => socket.destroy());
+  socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${lines.join("")}\r\n${body}`, () => socket.destroy());
+}

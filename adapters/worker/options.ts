@@ -1,0 +1,63 @@
+import type { Registry } from "prom-client";
+import { WarrenError } from "../wire/errors";
+import { DEFAULT_LIMITS } from "../wire/limits";
+import type { Logger } from "../wire/logger";
+
+export interface WorkerOptions {
+  /** The name that NGINX knows this worker by: up to 63 letters, digits, `_` and `-`. */
+  name: string;
+  /** Origins whose pages may connect, such as `https://example.com` or `https://*.example.com`. Default: all. */
+  allowedOrigins?: string[];
+  /** Connections above which a handshake gets 503. Default 100,000. */
+  maxSockets?: number;
+  /** Handshakes in one second above which the next gets 503. Default 5,000. */
+  maxHandshakesPerSecond?: number;
+  /** Events that one connection may send in a second. Ten times as many packets close it. Default: no limit. */
+  maxClientEventsPerSecond?: number;
+  /** Bytes of one client event. Default: no limit but Socket.IO's `maxHttpBufferSize`. */
+  maxClientPayloadBytes?: number;
+  /** Levels of arrays and objects in an argument of a client event. Default 64. */
+  maxClientPayloadDepth?: number;
+  /** Connections that `drain()` closes in a second; more if `drainTimeoutMs` needs it. Default 500. */
+  drainPerSecond?: number;
+  /** The longest that `drain()` takes. Default 25,000. */
+  drainTimeoutMs?: number;
+  /** Send clients back to their key's owner once it is ready. Default: only if the adapter replays missed events. */
+  returnHome?: boolean;
+  /** Connections that are sent home in a second. Default 100. */
+  returnHomePerSecond?: number;
+  logger?: Logger;
+  registry?: Registry;
+}
+
+export const WORKER_NAME = /^[A-Za-z0-9_-]{1,63}$/;
+
+const DEFAULT_NUMBERS = {
+  maxSockets: 100_000,
+  maxHandshakesPerSecond: 5000,
+  maxClientEventsPerSecond: Infinity,
+  maxClientPayloadBytes: Infinity,
+  maxClientPayloadDepth: DEFAULT_LIMITS.maxPayloadDepth,
+  drainPerSecond: 500,
+  drainTimeoutMs: 25_000,
+  returnHomePerSecond: 100,
+};
+
+export type ResolvedWorkerOptions = WorkerOptions & typeof DEFAULT_NUMBERS;
+
+export function resolveWorkerOptions(options: WorkerOptions): ResolvedWorkerOptions {
+  if (typeof options?.name !== "string" || !WORKER_NAME.test(options.name)) {
+    throw new WarrenError("INVALID_OPTION", 'The option "name" must be 1 to 63 letters, digits, _ and -');
+  }
+  if (options.returnHome !== undefined && typeof options.returnHome !== "boolean") {
+    throw new WarrenError("INVALID_OPTION", 'The option "returnHome" must be true or false');
+  }
+  const numbers = { ...DEFAULT_NUMBERS };
+  for (const name of Object.keys(numbers) as (keyof typeof numbers)[]) {
+    numbers[name] = options[name] ?? numbers[name];
+    if (typeof numbers[name] !== "number" || !(numbers[name] >= 1)) {
+      throw new WarrenError("INVALID_OPTION", `The option "${name}" must be a number of at least 1`);
+    }
+  }
+  return { ...options, ...numbers };
+}
