@@ -1,0 +1,44 @@
+import { STAMP_LENGTH } from "./stamp";
+
+/** The name of every benchmark event. The Redis bridge knows no other. */
+export const EVENT = "message";
+
+/** Puts a stamp into a payload of a fixed size. */
+export type Payload<T> = (stamp: string) => T;
+
+const BLANK_STAMP = ".".repeat(STAMP_LENGTH);
+const WORDS = "the quick brown fox jumps over a lazy dog and then ";
+
+function prose(length: number): string {
+  return Buffer.alloc(Math.max(0, length), WORDS).toString();
+}
+
+export function plainText(characters: number): Payload<string> {
+  const rest = prose(characters - STAMP_LENGTH);
+  return (stamp) => stamp + rest;
+}
+
+/** An object whose JSON takes `bytes`. */
+export function chatMessage(bytes: number): Payload<object> {
+  const message = (stamp: string, text: string) => ({
+    stamp,
+    type: "text",
+    from: { id: 48151623, name: "Support", agent: true },
+    sentAt: 1767225600000,
+    text,
+  });
+  const text = prose(bytes - JSON.stringify(message(BLANK_STAMP, "")).length);
+  return (stamp) => message(stamp, text);
+}
+
+/** A price list as JSON text of `bytes`, as an upstream feed would hand it over. */
+export function priceFeed(bytes: number): Payload<string> {
+  const feed = (stamp: string, quotes: string, note: string) =>
+    `{"stamp":"${stamp}","quotes":[${quotes}],"note":"${note}"}`;
+  const quote = (n: number) => JSON.stringify({ symbol: `S${n}`, bid: 100.25 + n, ask: 100.75 + n, size: 10 * n });
+
+  let quotes = quote(0);
+  for (let n = 1; feed(BLANK_STAMP, `${quotes},${quote(n)}`, "").length <= bytes; n++) quotes += `,${quote(n)}`;
+  const note = prose(bytes - feed(BLANK_STAMP, quotes, "").length);
+  return (stamp) => feed(stamp, quotes, note);
+}

@@ -1,0 +1,39 @@
+import { io, type Socket } from "socket.io-client";
+import { nowUs } from "./clock";
+import type { Destination, PacketListener } from "./light-socket";
+import { EVENT } from "./payloads";
+
+/** `socket.io-client` with its defaults (long-polling first, reconnection with backoff), shaped like a light socket. */
+export class StockSocket {
+  readonly ready: Promise<void>;
+  reconnects = 0;
+  /** Reconnects at which the server did not restore the session. */
+  unrecovered = 0;
+  private readonly socket: Socket;
+
+  constructor({ origin, path, auth }: Destination, onEvent: PacketListener) {
+    const socket = (this.socket = io(origin, { path, auth, forceNew: true }));
+    socket.on(EVENT, (data: unknown) => {
+      const bytes = Buffer.from(JSON.stringify(data));
+      onEvent(bytes, 0, bytes.length, nowUs());
+    });
+    this.ready = new Promise((resolve, reject) => {
+      socket.on("connect_error", (error) => socket.active || reject(error));
+      socket.once("connect", () => {
+        socket.on("connect", () => {
+          this.reconnects++;
+          if (!socket.recovered) this.unrecovered++;
+        });
+        resolve();
+      });
+    });
+  }
+
+  get connected(): boolean {
+    return this.socket.connected;
+  }
+
+  drop(): void {
+    this.socket.disconnect();
+  }
+}
