@@ -1,0 +1,69 @@
+import type { Backend } from "./backend";
+
+export type Service = "rabbitmq" | "redis";
+
+interface Contender {
+  label: string;
+  /** The servers whose CPU counts as its broker's. */
+  services: Service[];
+  load(): Promise<Backend>;
+}
+
+// A process loads the code of its own contender only.
+const warren = () => import("./warren.js");
+const redis = () => import("./redis-adapters.js");
+const amqp = () => import("./plain-amqp.js");
+const single = () => import("./single-server.js");
+
+export const CONTENDERS = {
+  warren: { label: "Warren", services: ["rabbitmq"], load: async () => (await warren()).warren() },
+  "warren-broadcast": {
+    label: "Warren, batched broadcast",
+    services: ["rabbitmq"],
+    load: async () => (await warren()).warren({ routing: "broadcast" }),
+  },
+  "warren-200ms": {
+    label: "Warren, flushIntervalMs 200",
+    services: ["rabbitmq"],
+    load: async () => (await warren()).warren({ flushIntervalMs: 200 }),
+  },
+  "warren-replay": {
+    label: "Warren, replay on",
+    services: ["rabbitmq", "redis"],
+    load: async () => (await warren()).warren({ replay: true }),
+  },
+  "classic-broadcast": {
+    label: "Classic broadcast",
+    services: ["rabbitmq"],
+    load: async () => (await amqp()).plainAmqp("broadcast"),
+  },
+  "plain-prefix": {
+    label: "Plain prefix routing",
+    services: ["rabbitmq"],
+    load: async () => (await amqp()).plainAmqp("prefix"),
+  },
+  redis: { label: "Redis adapter", services: ["redis"], load: async () => (await redis()).classic },
+  "redis-sharded": { label: "Sharded Redis adapter", services: ["redis"], load: async () => (await redis()).sharded },
+  "redis-streams": {
+    label: "Redis Streams adapter",
+    services: ["redis"],
+    load: async () => (await redis()).streams({ recovery: false }),
+  },
+  "redis-streams-recovery": {
+    label: "Redis Streams adapter, recovery on",
+    services: ["redis"],
+    load: async () => (await redis()).streams({ recovery: true }),
+  },
+  stock: { label: "Stock Socket.IO", services: ["redis"], load: async () => (await single()).stock },
+  bare: { label: "Bare write loop", services: ["redis"], load: async () => (await single()).bare },
+} satisfies Record<string, Contender>;
+
+export type ContenderId = keyof typeof CONTENDERS;
+
+export function labelOf(id: ContenderId): string {
+  return CONTENDERS[id].label;
+}
+
+export function loadBackend(id: string): Promise<Backend> {
+  return CONTENDERS[id as ContenderId].load();
+}

@@ -1,0 +1,180 @@
+import { randomBytes } from "node:crypto";
+import { affinityPath, routingKey } from "../../adapters/routing/routing-key";
+import { startNginx } from "../../src/stack/nginx";
+import { freePort, LOOPBACK } from "../../src/stack/ports";
+import type { Wiring } from "../contenders/backend";
+import { CONTENDERS, labelOf, type ContenderId } from "../contenders/catalog";
+import type { Member } from "../load/population";
+import type { ClientsApi, Seat } from "../processes/clients";
+import type { PublisherApi } from "../processes/publisher";
+import { spawnChild, type Child } from "../processes/rpc";
+import type { WorkerApi } from "../processes/worker";
+import type { Broker } from "./brokers";
+import { childrenOf } from "./cpu";
+import type { Run } from "./run";
+
+export type Role = "publisher" | "broker" | "workers" | "nginx" | "clients";
+
+export interface Shape {
+  workers: number;
+  /** More workers, behind NGINX's default pool. With any, one socket in ten is a legacy client. */
+  legacyWorkers?: number;
+  /** More workers, which get no sockets. */
+  emptyWorkers?: number;
+  /** Without NGINX, a socket connects straight to the worker that its tenant's key selects. */
+  nginx?: boolean;
+  publishers?: number;
+  metered?: boolean;
+  /** In place of the shared one. */
+  rabbitMq?: Broker;
+}
+
+const DEFAULT_PATH = "/socket.io/";
+const LEGACY_EVERY = 10;
+const TINY_UNBIND_DELAY_MS = 500;
+
+/**
+ * One contender's workers, publishers and load client. Its processes outlive `close()`, so that a contender can sit
+ * out the others' turns at no cost and come back with its code compiled.
+ */
+export class Cluster {
+  readonly label: string;
+  readonly workers: Child<WorkerApi>[] = [];
+  readonly publishers: Child<PublisherApi>[] = [];
+  readonly clients: Child<ClientsApi>;
+  nginx?: Awaited<ReturnType<typeof startNginx>>;
+  wiring!: Wiring;
+  private brokers: Broker[] = [];
+  private ports: number[] = [];
+  private shape!: Shape;
+
+  constructor(
+    readonly run: Run,
+    readonly contender: ContenderId,
+  ) {
+    this.label = labelOf(contender);
+    this.clients = spawnChild("clients");
+    run.own(this);
+  }
+
+  get openWorkers(): Child<WorkerApi>[] {
+    return this.workers.slice(0, this.ports.length);
+  }
+
+  async open(shape: Shape): Promise<this> {
+    this.shape = shape;
+    await this.wire();
+    const count = shape.workers + (shape.legacyWorkers ?? shape.emptyWorkers ?? 0);
+    while (this.workers.length < count) this.workers.push(spawnChild("worker"));
+    while (this.publishers.length < (shape.publishers ?? this.run.options.publishers)) {
+      this.publishers.push(spawnChild("publisher"));
+    }
+    this.ports = await Promise.all(Array.from({ length: count }, () => freePort()));
+    await Promise.all(this.ports.map((_, index) => this.openWorker(index)));
+    await Promise.all(this.publishers.map(({ call }, index) => call.open(this.wiring, index)));
+    if (shape.nginx) {
+      const pool = this.ports.map((port, index) => ({ name: workerName(index), host: LOOPBACK, port }));
+      const legacy = pool.splice(shape.workers);
+      const reloadTimeoutSeconds = this.run.sized(undefined, 1);
+      this.nginx = await startNginx({
+        affinity: pool,
+        default: legacy.length > 0 ? legacy : undefined,
+        reloadTimeoutSeconds,
+      });
+    }
+    return this;
+  }
+
+  async connect(members: Member[], kind: "light" | "stock" = "light"): Promise<void> {
+    await this.clients.call.connect(
+      members.map((member, index) => this.seat(member, index)),
+      kind,
+    );
+    await Promise.all(this.openWorkers.map(({ call }) => call.flushed()));
+  }
+
+  async addPublisher(): Promise<void> {
+    const publisher = spawnChild<PublisherApi>("publisher");
+    await publisher.call.open(this.wiring, this.publishers.push(publisher) - 1);
+  }
+
+  /** Ends a worker and starts a new process under its name and port. */
+  async replaceWorker(index: number, how: "drain" | "kill"): Promise<void> {
+    if (how === "drain") await this.workers[index]!.call.drain();
+    await this.workers[index]!.stop();
+    this.workers[index] = spawnChild("worker");
+    await this.openWorker(index);
+  }
+
+  /** The sum of one count over all workers. */
+  async total(count: "received" | "away"): Promise<number> {
+    const counts = await Promise.all(this.openWorkers.map(({ call }) => call[count]()));
+    return counts.reduce((sum, each) => sum + each, 0);
+  }
+
+  roles(): Record<Role, number[]> {
+    const pids = (processes: { pid?: number }[]) => processes.flatMap(({ pid }) => pid ?? []);
+    return {
+      publisher: pids(this.publishers),
+      broker: pids(this.brokers),
+      workers: pids(this.openWorkers),
+      nginx: this.nginx ? childrenOf(this.nginx.pid) : [],
+      clients: [this.clients.pid],
+    };
+  }
+
+  async close(): Promise<void> {
+    await this.clients.call.drop();
+    await this.stopNginx();
+    await Promise.all([...this.publishers, ...this.openWorkers].map(({ call }) => call.close()));
+  }
+
+  async stop(): Promise<void> {
+    await Promise.all([this.clients, ...this.publishers, ...this.workers].map((child) => child.stop()));
+    await this.stopNginx();
+  }
+
+  private async wire(): Promise<void> {
+    const services: string[] = CONTENDERS[this.contender].services;
+    const { brokers, options } = this.run;
+    const rabbitMq = services.includes("rabbitmq")
+      ? (this.shape.rabbitMq ?? (await brokers.get("rabbitmq")))
+      : undefined;
+    const redis = services.includes("redis") ? await brokers.get("redis") : undefined;
+    this.brokers = [rabbitMq, redis].filter((broker) => broker !== undefined);
+    this.wiring = {
+      contender: this.contender,
+      amqpUrl: rabbitMq?.url ?? "",
+      redisUrl: redis?.url ?? "",
+      prefix: `bench-${randomBytes(4).toString("hex")}`,
+      redisClient: options.redisClient,
+      unbindDelayMs: this.run.sized(undefined, TINY_UNBIND_DELAY_MS),
+      metered: this.shape.metered ?? false,
+    };
+  }
+
+  private openWorker(index: number): Promise<void> {
+    const plan = { name: workerName(index), port: this.ports[index]!, behindNginx: this.shape.nginx ?? false };
+    return this.workers[index]!.call.open(this.wiring, plan);
+  }
+
+  private seat({ audience, tenant, rooms }: Member, index: number): Seat {
+    const addresses = this.run.options.sourceAddresses;
+    const seat = { audience, auth: { rooms }, localAddress: addresses?.[index % addresses.length] };
+    if (this.nginx) {
+      const legacy = this.shape.legacyWorkers && index % LEGACY_EVERY === 0;
+      return { ...seat, origin: this.nginx.url, path: legacy ? DEFAULT_PATH : affinityPath(tenant) };
+    }
+    const worker = parseInt(routingKey(tenant).slice(-2), 16) % this.shape.workers;
+    return { ...seat, origin: `http://${LOOPBACK}:${this.ports[worker]}`, path: DEFAULT_PATH };
+  }
+
+  private async stopNginx(): Promise<void> {
+    await this.nginx?.stop();
+    this.nginx = undefined;
+  }
+}
+
+function workerName(index: number): string {
+  return `worker-${index + 1}`;
+}

@@ -1,0 +1,23 @@
+import type { RedisClientName } from "../contenders/backend";
+import type { ContenderId } from "../contenders/catalog";
+
+/** The command line. main.ts describes each option. */
+export interface Options {
+  repeats: number;
+  seconds?: number;
+  rate?: number;
+  only?: ContenderId[];
+  publishers: number;
+  redisClient: RedisClientName;
+  sourceAddresses?: string[];
+  amqpUrl?: string;
+  redisUrl?: string;
+  rabbitmq?: string[];
+  url?: string;
+  gatewayUrl?: string;
+  sockets?: number;
+  profile?: boolean;
+  tiny?: boolean;
+  out?: string;
+  docs?: boolean;
+}

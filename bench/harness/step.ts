@@ -1,0 +1,97 @@
+import { setTimeout } from "node:timers/promises";
+import { nowUs } from "../load/clock";
+import { LATENCY_LIMIT_MS, type Tally } from "../load/ledger";
+import type { Audience } from "../load/population";
+import type { Content, Sent } from "../processes/publisher";
+import type { Cluster, Role } from "./cluster";
+import { meterCpu } from "./cpu";
+
+export interface Load {
+  audiences: Audience[];
+  content: Content;
+  /** Events a second, from all publishers together. */
+  rate: number;
+  seconds: number;
+  burst?: number;
+  /** Stop publishing once the rate can no longer count as held. */
+  giveUp?: boolean;
+  patienceMs?: number;
+  /** Runs once the load has begun, and ends the step when it is done. */
+  until?: () => Promise<void>;
+}
+
+export interface Step extends Tally {
+  rate: number;
+  events: number;
+  /** Nothing lost, and the 99th percentile within the limit. */
+  held: boolean;
+  seconds: number;
+  cpuUs: Record<Role, number>;
+}
+
+/** The `seconds` of a step that `until` ends. */
+export const UNTIL_HALTED = 3600;
+
+/** Time for the publishers to hear of a step before its first event is due. */
+const LEAD_US = 10_000;
+const WATCH_MS = 100;
+
+/** Publishes on a schedule, waits for the deliveries, and reports them with the CPU that they took. */
+export async function step(cluster: Cluster, load: Load): Promise<Step> {
+  const { publishers, clients, run } = cluster;
+  const rate = load.rate / publishers.length;
+  const burst = load.burst ?? 1;
+  const count = burst * Math.max(1, Math.round((rate * load.seconds) / burst));
+  await Promise.all(publishers.map(({ call }) => call.prepare(load.audiences, load.content)));
+
+  const usedCpu = meterCpu(cluster.roles());
+  const startUs = nowUs() + LEAD_US;
+  const watch = load.giveUp ? haltWhenLate(cluster, count * publishers.length * 0.01) : undefined;
+  const [sent] = await Promise.all([
+    Promise.all(publishers.map(({ call }) => call.publish({ startUs, rate, count, burst }))),
+    load.until &&
+      setTimeout((2 * LEAD_US) / 1000)
+        .then(load.until)
+        .finally(() => halt(cluster)),
+  ]).finally(() => clearInterval(watch));
+  const total = (key: keyof Sent) => sent.reduce((sum, each) => sum + each[key], 0);
+  const tally = await clients.call.tally(total("deliveries"), load.patienceMs ?? run.patienceMs);
+  return {
+    ...tally,
+    rate: load.rate,
+    events: total("events"),
+    held: total("events") === count * publishers.length && tally.lost === 0 && tally.p99Ms <= LATENCY_LIMIT_MS,
+    seconds: (nowUs() - startUs) / 1e6,
+    cpuUs: usedCpu(),
+  };
+}
+
+/** A step that fails the run unless every event arrives once and in order. */
+export async function checkedStep(cluster: Cluster, load: Load): Promise<Step> {
+  const result = await step(cluster, load);
+  cluster.run.check(`${cluster.label} at ${load.rate} events/s`, result);
+  return result;
+}
+
+async function halt(cluster: Cluster): Promise<void> {
+  await Promise.all(cluster.publishers.map(({ call }) => call.halt()));
+}
+
+function haltWhenLate(cluster: Cluster, allowed: number): NodeJS.Timeout {
+  const look = async () => {
+    if ((await cluster.clients.call.late()) > allowed) await halt(cluster);
+  };
+  // A process that died fails the step's own call to it.
+  return setInterval(() => void look().catch(() => {}), WATCH_MS);
+}
+
+/** CPU microseconds for each event, by role. */
+export function cpuPerEvent<Use extends Record<string, number>>({
+  cpuUs,
+  events,
+}: {
+  cpuUs: Use;
+  events: number;
+}): Use {
+  return Object.fromEntries(Object.entries(cpuUs).map(([role, us]) => [role, us / events])) as Use;
+}

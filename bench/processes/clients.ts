@@ -1,0 +1,82 @@
+// Holds the sockets of a benchmark and checks what they receive.
+import { createHistogram } from "node:perf_hooks";
+import { nowUs } from "../load/clock";
+import { Account, Ledger } from "../load/ledger";
+import { LightSocket, type Destination } from "../load/light-socket";
+import { chatMessage } from "../load/payloads";
+import { awaitProgress } from "../load/progress";
+import { readStamp, writeStamp } from "../load/stamp";
+import { StockSocket } from "../load/stock-socket";
+import { answerCalls } from "./rpc";
+
+export interface Seat extends Destination {
+  audience: number;
+}
+
+const HANDSHAKES_AT_ONCE = 64;
+
+const ledger = new Ledger();
+const sockets: (LightSocket | StockSocket)[] = [];
+
+const connected = () => sockets.filter((socket) => socket.connected).length;
+
+const api = {
+  async connect(seats: Seat[], kind: "light" | "stock"): Promise<void> {
+    const Client = kind === "light" ? LightSocket : StockSocket;
+    const queue = seats.values();
+    const connectInTurn = async () => {
+      for (const seat of queue) {
+        const account = new Account(seat.audience);
+        const socket = new Client(seat, (bytes, start, end, arrivalUs) => {
+          const stamp = readStamp(bytes, start, end);
+          if (stamp) ledger.record(account, stamp, arrivalUs);
+        });
+        sockets.push(socket);
+        await socket.ready;
+      }
+    };
+    await Promise.all(Array.from({ length: HANDSHAKES_AT_ONCE }, connectInTurn));
+  },
+
+  /** Drops, all at once, every socket but the first `keep`. */
+  drop(keep = 0): void {
+    for (const socket of sockets.splice(keep)) socket.drop();
+  },
+
+  late: () => ledger.late,
+
+  tally: (expected: number, patienceMs: number) => ledger.tally(expected, patienceMs),
+
+  /** Waits for sockets that are reconnecting, and counts. */
+  async census(patienceMs: number) {
+    await awaitProgress(connected, sockets.length, patienceMs);
+    const stock = sockets.filter((socket) => socket instanceof StockSocket);
+    return {
+      connected: connected(),
+      reconnects: stock.reduce((sum, socket) => sum + socket.reconnects, 0),
+      unrecovered: stock.reduce((sum, socket) => sum + socket.unrecovered, 0),
+    };
+  },
+
+  /** Every light socket emits `rounds` numbered events, each as soon as the one before is acknowledged. */
+  async answer(event: string, bytes: number, firstSequence: number, rounds: number) {
+    const payload = chatMessage(bytes);
+    const ackUs = createHistogram();
+    let refused = 0;
+    const startUs = nowUs();
+    const answerInTurn = async (socket: LightSocket, source: number) => {
+      for (let round = 0; round < rounds; round++) {
+        const sentUs = nowUs();
+        const reply = await socket.emitWithAck(event, payload(writeStamp(0, source, firstSequence + round, sentUs)));
+        ackUs.record(Math.max(1, nowUs() - sentUs));
+        if (!(reply as { ok: boolean }).ok) refused++;
+      }
+    };
+    await Promise.all(sockets.filter((socket) => socket instanceof LightSocket).map(answerInTurn));
+    return { seconds: (nowUs() - startUs) / 1e6, refused, ackP99Ms: ackUs.percentile(99) / 1000 };
+  },
+};
+
+export type ClientsApi = typeof api;
+
+answerCalls(api);

@@ -1,0 +1,109 @@
+// The one Socket.IO application that every contender runs.
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { setImmediate, setTimeout } from "node:timers/promises";
+import { Server } from "socket.io";
+import type { Serving, Wiring } from "../contenders/backend";
+import { loadBackend } from "../contenders/catalog";
+import { nowUs } from "../load/clock";
+import { chatMessage, EVENT, plainText } from "../load/payloads";
+import { flood } from "../load/schedule";
+import { writeStamp } from "../load/stamp";
+import { profiler } from "./profiler";
+import { answerCalls } from "./rpc";
+
+export interface WorkerPlan {
+  name: string;
+  port: number;
+  behindNginx: boolean;
+}
+
+/** Sockets that connected together are pinged together, which would land in one contender's step and not another's. */
+const PING_INTERVAL_MS = 3_600_000;
+const LISTEN_BACKLOG = 4096;
+const POLL_MS = 5;
+
+let io: Server;
+let serving: Serving;
+let attached: { drain(): Promise<unknown> } | undefined;
+let nextSequence = 0;
+
+const api = {
+  ...profiler,
+
+  async open(wiring: Wiring, { name, port, behindNginx }: WorkerPlan): Promise<void> {
+    serving = await (await loadBackend(wiring.contender)).serve(wiring);
+    const http = createServer();
+    io = new Server(http, { ...serving.options, pingInterval: PING_INTERVAL_MS, serveClient: false });
+    io.use((socket, next) => {
+      void Promise.resolve(socket.join(socket.handshake.auth.rooms as string[])).then(() => next());
+    });
+    if (behindNginx) attached = (await import("../../adapters/index.js")).attachWorker(io, { name });
+    await serving.start?.(io);
+    await once(http.listen({ host: "127.0.0.1", port, backlog: LISTEN_BACKLOG }), "listening");
+  },
+
+  async close(): Promise<void> {
+    await io.close();
+    await serving.close?.();
+  },
+
+  async drain(): Promise<void> {
+    await attached?.drain();
+    await api.close();
+  },
+
+  flushed: () => serving.flushed?.(),
+
+  /** How many events the broker has handed to this worker. */
+  received: () => serving.received?.() ?? NaN,
+
+  away: () => serving.away?.() ?? NaN,
+
+  async untilSockets(count: number): Promise<void> {
+    while (io.sockets.sockets.size !== count) await setTimeout(POLL_MS);
+  },
+
+  /** What is in use after a full collection. */
+  memory(): NodeJS.MemoryUsage {
+    gc!();
+    gc!();
+    return process.memoryUsage();
+  },
+
+  /** Emits to audience 0 as fast as it can, and returns when it began. */
+  async flood(room: string, count: number, characters: number): Promise<number> {
+    const payload = plainText(characters);
+    const startUs = nowUs();
+    await flood(
+      count,
+      () => io.to(room).emit(EVENT, payload(writeStamp(0, 0, nextSequence++, startUs))),
+      async () => serving.flushed?.(),
+    );
+    return startUs;
+  },
+
+  /** Emits one event to audience 0 in many rooms, and times the longest turn of the event loop until it has left. */
+  async notice(rooms: string[], bytes: number, as: "loop" | "call"): Promise<{ startUs: number; stallMs: number }> {
+    const startUs = nowUs();
+    const data = chatMessage(bytes)(writeStamp(0, 0, nextSequence++, startUs));
+    if (as === "call") io.to(rooms).emit(EVENT, data);
+    else for (const room of rooms) io.to(room).emit(EVENT, data);
+
+    let left = false;
+    const leaving = Promise.resolve(serving.flushed?.()).finally(() => (left = true));
+    let stallUs = 0;
+    let turnStartUs = startUs;
+    do {
+      await setImmediate();
+      stallUs = Math.max(stallUs, nowUs() - turnStartUs);
+      turnStartUs = nowUs();
+    } while (!left);
+    await leaving;
+    return { startUs, stallMs: stallUs / 1000 };
+  },
+};
+
+export type WorkerApi = typeof api;
+
+answerCalls(api);

@@ -1,0 +1,52 @@
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { PACKAGE_ROOT } from "../../src/package-root";
+import { capacityBlocks } from "./capacity";
+import { readResults } from "./files";
+import { renderResult } from "./markdown";
+import type { Result } from "./result";
+
+const DOCS_FOLDER = join(PACKAGE_ROOT, "docs");
+const PAGES = ["performance.md", "capacity.md"];
+
+export const RESULTS_FOLDER = join(DOCS_FOLDER, "results");
+
+export function refillDocs(): void {
+  const results = readResults(RESULTS_FOLDER);
+  for (const page of PAGES) {
+    const path = join(DOCS_FOLDER, page);
+    writeFileSync(path, refill(readFileSync(path, "utf8"), results));
+  }
+}
+
+/** Rewrites what stands between each `<!-- bench: NAME -->` and the next `<!-- /bench -->`. */
+export function refill(page: string, results: Result[]): string {
+  const blocks: Partial<Record<string, string>> = {
+    ...Object.fromEntries(results.map((result) => [result.scenario, scenarioBlock(result)])),
+    ...capacityBlocks(results),
+    machine: machineBlock(results),
+  };
+  return page.replace(
+    /<!-- bench: ([\w-]+) -->[^]*?<!-- \/bench -->/g,
+    (_, name: string) => `<!-- bench: ${name} -->\n\n${blocks[name] || "Not measured."}\n\n<!-- /bench -->`,
+  );
+}
+
+function scenarioBlock(result: Result): string {
+  return `\`${result.command}\` took ${result.seconds} s.\n\n${renderResult(result, "results")}`;
+}
+
+/** One paragraph for each machine and day, so that results of different runs are never passed off as one. */
+function machineBlock(results: Result[]): string {
+  const occasion = ({ hardware, date }: Result) => `${hardware}, on ${date}`;
+  const occasions = [...new Set(results.map(occasion))];
+  const paragraphs = occasions.map((text) => {
+    const together = results.filter((result) => occasion(result) === text);
+    const versions = new Set(
+      together.flatMap(({ versions }) => Object.entries(versions).map((pair) => pair.join(" "))),
+    );
+    const which = occasions.length > 1 ? ` (${together.map(({ scenario }) => scenario).join(", ")})` : "";
+    return `Measured${which} on ${text}, with ${[...versions].join(", ")}.`;
+  });
+  return paragraphs.join("\n\n");
+}

@@ -1,0 +1,79 @@
+import { setTimeout } from "node:timers/promises";
+import { Cluster } from "../harness/cluster";
+import { awaitReturn, replaceWorkersInTurn } from "../harness/faults";
+import type { Scenario } from "../harness/run";
+import { checkedStep, UNTIL_HALTED } from "../harness/step";
+import { chat } from "./chat";
+
+const RATE = 1000;
+const SETTLED_COPIES = 1.01;
+const TARGET_SECONDS = 60;
+const GIVE_UP_SECONDS = 90;
+const WINDOW_MS = 2000;
+
+export const deploy: Scenario = {
+  name: "deploy",
+  summary: "restarts 4 workers in turn under load, and times how long affinity takes to come back",
+
+  async measure(run) {
+    const { members, load, description } = chat(run, 2000);
+    const workers = run.sized(4, 2);
+    const rate = run.fixedRate ?? RATE;
+    const table = run.table({
+      id: "deploy",
+      title: `A rolling restart of ${workers} workers: ${description} of stock clients, ${rate.toLocaleString("en-US")} events/s`,
+      columns: {
+        connected: "clients back",
+        reconnects: "reconnects",
+        unrecovered: "not recovered",
+        lost: "events lost",
+        peakCopies: "copies at their peak",
+        copies: "copies at the end",
+        settleSeconds: "seconds to settle",
+      },
+    });
+
+    for (const id of run.contenders("warren-replay")) {
+      const cluster = await new Cluster(run, id).open({ workers, nginx: true, metered: true, publishers: 1 });
+      await cluster.connect(members, "stock");
+      await checkedStep(cluster, { ...load, rate });
+
+      const result = await checkedStep(cluster, {
+        ...load,
+        rate,
+        seconds: UNTIL_HALTED,
+        async until() {
+          await replaceWorkersInTurn(cluster, "drain", members.length);
+          const settled = await settle(cluster);
+          table.add(id, cluster.label, { ...settled, ...(await awaitReturn(cluster, members.length)) });
+        },
+      });
+      table.add(id, cluster.label, { lost: result.lost });
+      run.target("Copies of an event at the end", table.median(id, "copies"), "≤", SETTLED_COPIES);
+      run.target("Seconds from the last restart until then", table.median(id, "settleSeconds"), "≤", TARGET_SECONDS);
+    }
+  },
+};
+
+/** Watches until every socket is on its own worker and an event goes to one worker again. */
+async function settle(cluster: Cluster) {
+  const startMs = performance.now();
+  const counts = () => Promise.all([cluster.total("received"), cluster.publishers[0]!.call.published()]);
+  let peakCopies = 0;
+  for (;;) {
+    const [receivedBefore, publishedBefore] = await counts();
+    await setTimeout(WINDOW_MS);
+    const [received, published] = await counts();
+    const copies = (received - receivedBefore) / (published - publishedBefore);
+    const away = await cluster.total("away");
+    const settleSeconds = (performance.now() - startMs) / 1000;
+    peakCopies = Math.max(peakCopies, copies);
+    cluster.run.progress(`${copies.toFixed(3)} copies, ${away} sockets away from home`);
+
+    if (away === 0 && copies <= SETTLED_COPIES) return { copies, peakCopies, settleSeconds };
+    if (settleSeconds > GIVE_UP_SECONDS) {
+      cluster.run.fail(`Affinity was not back after ${GIVE_UP_SECONDS} s`);
+      return { copies, peakCopies };
+    }
+  }
+}

@@ -1,0 +1,31 @@
+import type { Scenario } from "../harness/run";
+import { bindings } from "./bindings";
+import { chaos } from "./chaos";
+import { connections } from "./connections";
+import { deploy } from "./deploy";
+import { emit } from "./emit";
+import { eps } from "./eps";
+import { external } from "./external";
+import { fanin } from "./fanin";
+import { fanout } from "./fanout";
+import { ingest } from "./ingest";
+import { overview } from "./overview";
+import { routing } from "./routing";
+import { stream } from "./stream";
+
+/** What `all` runs, and docs/performance.md reports. */
+export const DOCUMENTED: Scenario[] = [
+  eps,
+  routing,
+  fanout,
+  emit,
+  stream,
+  connections,
+  ingest,
+  fanin,
+  deploy,
+  chaos,
+  bindings,
+];
+
+export const SCENARIOS: Scenario[] = [overview, ...DOCUMENTED, external];
