@@ -73,7 +73,7 @@ export function decodePayload({ kind, body }: Payload, parser?: Parser): unknown
   decoder.on("decoded", (packet) => (data = packet.data));
   for (const part of splitParts(body as Buffer)) decoder.add(part);
   if (!Array.isArray(data)) throw malformed("its parts make no packet");
-  return data;
+  return data as unknown[];
 }
 
 export function encodePacket(packet: Packet, parser: Parser): Part[] {

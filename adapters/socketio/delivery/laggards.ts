@@ -9,7 +9,7 @@ const CHECK_INTERVAL_MS = 500;
 export class Laggards implements BacklogWatch {
   /** Each suspect's backlog at the last check. */
   readonly #suspects = new Map<Outlet, number>();
-  #timer: NodeJS.Timeout | undefined;
+  #checkScheduled = false;
 
   constructor(
     readonly limitBytes: number,
@@ -18,12 +18,14 @@ export class Laggards implements BacklogWatch {
 
   suspect(outlet: Outlet): void {
     if (!this.#suspects.has(outlet)) this.#suspects.set(outlet, Infinity);
+    if (this.#checkScheduled) return;
+    this.#checkScheduled = true;
     // After the poll phase, so that a stall of this process is not held against its clients.
-    this.#timer ??= setTimeout(() => setImmediate(() => this.#check()), CHECK_INTERVAL_MS).unref();
+    setTimeout(() => setImmediate(() => this.#check()), CHECK_INTERVAL_MS).unref();
   }
 
   #check(): void {
-    this.#timer = undefined;
+    this.#checkScheduled = false;
     for (const [outlet, before] of this.#suspects) {
       const backlog = outlet.isOpen ? outlet.backlogBytes : 0;
       if (backlog > this.limitBytes && backlog < before) {
