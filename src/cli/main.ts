@@ -10,12 +10,14 @@ import { nginxCommand } from "./nginx";
 import { publishCommand } from "./publish";
 import { stackCommand } from "./stack";
 import { tokenCommand } from "./token";
+import { workerCommand } from "./worker";
 
 const manifest = join(PACKAGE_ROOT, "package.json");
 const { version, description } = JSON.parse(readFileSync(manifest, "utf8")) as { version: string; description: string };
 
 // Each command loads its heavy modules in its action, so that the small tools start at once.
 const program = new Command("warren").description(description).version(version);
+program.addCommand(workerCommand());
 program.addCommand(stackCommand());
 program.addCommand(nginxCommand());
 program.addCommand(keyCommand());

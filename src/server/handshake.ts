@@ -1,0 +1,50 @@
+import type { Logger } from "pino";
+import { Counter, type Registry } from "prom-client";
+import type { ExtendedError } from "socket.io";
+import { failureOf, INTERNAL_FAILURE, type ClientSocket } from "./client";
+import type { Sessions } from "./sessions";
+import { assignSocketId } from "./socket-id";
+
+const SOCKET_IO_2_PROTOCOL = 3;
+
+/** The middleware that every socket passes, a resumed one too, before anything is sent to it. */
+export function authenticateSockets(sessions: Sessions, logger: Logger, registry: Registry) {
+  const failures = new Counter({
+    name: "warren_auth_failures_total",
+    help: "Sockets refused when they connected",
+    labelNames: ["code"],
+    registers: [registry],
+  });
+
+  return (socket: ClientSocket, next: (error?: ExtendedError) => void): void => {
+    if (!socket.recovered) assignSocketId(socket);
+    sessions.open(socket, takeToken(socket)).then(
+      () => next(),
+      (error: unknown) => {
+        const failure = failureOf(error);
+        failures.inc({ code: failure.code });
+        if (failure === INTERNAL_FAILURE || failure.code === "AUTH_UNAVAILABLE") {
+          logger.error({ err: error }, "A token could not be checked");
+          // The fault is ours. A stock client gives up after a middleware error, but retries a closed connection.
+          socket.conn.close();
+        } else {
+          logger.debug(failure, "Refused a socket");
+        }
+        next(Object.assign(new Error(failure.message), { data: failure }));
+      },
+    );
+  };
+}
+
+/** Takes the token out of the handshake, which lives as long as the socket and is sent along by `fetchSockets`. */
+function takeToken({ handshake, conn }: ClientSocket): unknown {
+  const { token } = handshake.auth as { token?: unknown };
+  handshake.auth = {};
+  if (conn.protocol !== SOCKET_IO_2_PROTOCOL) return token;
+
+  // Socket.IO 2 has no `auth`.
+  const fromQuery = handshake.query.token;
+  delete handshake.query.token;
+  handshake.url = handshake.url.replace(/\?.*/s, "");
+  return token ?? fromQuery;
+}

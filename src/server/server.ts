@@ -1,0 +1,80 @@
+import { createServer } from "node:http";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Logger } from "pino";
+import { collectDefaultMetrics, Registry } from "prom-client";
+import { Server } from "socket.io";
+import { attachWorker, createAdapter, type MemoryBus } from "../../adapters";
+import { listen } from "../settings/listen";
+import { createTokenVerifier } from "../tokens/token";
+import { createAdminServer } from "./admin";
+import { answerClientEvents } from "./client-events";
+import { closeExpiredSockets } from "./expiry";
+import { authenticateSockets } from "./handshake";
+import { Sessions } from "./sessions";
+import type { WorkerSettings } from "./settings";
+
+export interface RunningServer {
+  port: number;
+  adminPort: number;
+  /** Waits through outages. Rejects if the broker refuses the settings. */
+  ready(): Promise<void>;
+  /** Drains, then releases the broker. Resolves in time even if the broker or a client is frozen. */
+  stop(): Promise<void>;
+}
+
+/** Longer than a proxy keeps an idle connection, or it would send a request into one that we are closing. */
+const KEEP_ALIVE_MS = 75_000;
+/** How long a connection may stay without a valid token. Fetching keys and binding may each take 5 s. */
+const CONNECT_TIMEOUT_MS = 20_000;
+/** An event up to this many times the limit is refused in its ack. A larger one is not read: it ends the connection. */
+const OVERSIZE_FACTOR = 2;
+/** A small payload limit must still let a token through. */
+const MIN_PACKET_BYTES = 64 * 1024;
+/** The adapter's last flush takes up to 2 s. */
+const CLOSE_TIMEOUT_MS = 3000;
+
+/** The ready-made worker: a Socket.IO server that puts each client in the rooms of its token. */
+export async function startServer(
+  settings: WorkerSettings,
+  { logger, bus }: { logger: Logger; bus?: MemoryBus },
+): Promise<RunningServer> {
+  const { connection, host } = settings;
+  const registry = new Registry();
+  collectDefaultMetrics({ register: registry });
+
+  const http = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, (_request, response) => {
+    response.writeHead(404, { "Content-Type": "text/plain" }).end("Socket.IO is at /socket.io/ and /w/xx/socket.io/\n");
+  });
+  const adapter = createAdapter({ ...connection, ...settings.adapter, bus, logger, registry });
+  const io = new Server(http, {
+    ...settings.socketIo,
+    adapter,
+    connectTimeout: CONNECT_TIMEOUT_MS,
+    maxHttpBufferSize: Math.max(connection.limits.maxPayloadBytes * OVERSIZE_FACTOR, MIN_PACKET_BYTES),
+    // `attachWorker` has refused other origins by then. Socket.IO 2 clients always poll with credentials.
+    cors: { origin: true, credentials: true },
+  });
+  const worker = attachWorker(io, { ...settings.worker, logger, registry });
+
+  const sessions = new Sessions({
+    verifyToken: createTokenVerifier(settings.tokens),
+    isRevoked: () => Promise.resolve(false),
+    limits: connection.limits,
+    maxRoomsPerSocket: settings.maxRoomsPerSocket,
+  });
+  io.use(authenticateSockets(sessions, logger, registry));
+  io.on("connection", answerClientEvents(sessions, logger));
+  closeExpiredSockets(io, sessions, registry);
+
+  const admin = createAdminServer(worker, adapter, registry);
+  return {
+    port: await listen(http, host, settings.port, "PORT"),
+    adminPort: await listen(admin, host, settings.adminPort, "ADMIN_PORT"),
+    ready: () => adapter.ready(),
+    async stop() {
+      await worker.drain();
+      await Promise.race([io.close(), sleep(CLOSE_TIMEOUT_MS, undefined, { ref: false })]);
+      admin.close();
+    },
+  };
+}

@@ -1,0 +1,123 @@
+import { randomBytes } from "node:crypto";
+import { hostname } from "node:os";
+import { WORKER_NAME } from "../../adapters/worker/options";
+import { ORIGIN_PATTERN } from "../../adapters/worker/origins";
+import { connectionSettings, connectionVariables } from "../settings/connection";
+import { readEnvironment, SettingsError, type Environment } from "../settings/environment";
+import { programVariables } from "../settings/program";
+import { tokenSettings, verifyingVariables } from "../settings/tokens";
+import { flag, integer, list, milliseconds, port, text } from "../settings/values";
+
+const ADMIN_PORT_OFFSET = 1000;
+const MAX_PORT = 65_535;
+
+const name = () => text().regex(WORKER_NAME, "must be 1 to 63 letters, digits, _ and -");
+
+/** A variable that is unset, and has no default here, leaves the library's default. */
+export const workerVariables = {
+  ...programVariables,
+  ...connectionVariables,
+  ...verifyingVariables,
+  NODE_ENV: text().optional(),
+  STANDALONE: flag().optional(),
+  PORT: port().default(3000),
+  ADMIN_PORT: port().optional(),
+  WORKER_NAME: name().optional(),
+  CELL: name().optional(),
+
+  UNBIND_DELAY_MS: milliseconds().optional(),
+  FLUSH_INTERVAL_MS: milliseconds().optional(),
+  JOIN_TIMEOUT_MS: milliseconds(1).optional(),
+  MAX_BACKLOG_BYTES: integer(1).optional(),
+  MAX_QUEUE_BYTES: integer(1).optional(),
+  RECOVERY_WINDOW_MS: milliseconds(1).default(120_000),
+
+  ALLOW_EIO3: flag().default(false),
+  ALLOWED_ORIGINS: list(text().regex(ORIGIN_PATTERN, "must list origins like https://example.com")).optional(),
+  PING_INTERVAL_MS: milliseconds(1).default(25_000),
+  PING_TIMEOUT_MS: milliseconds(1).default(20_000),
+  MAX_SOCKETS: integer(1).optional(),
+  MAX_HANDSHAKES_PER_SECOND: integer(1).optional(),
+  MAX_CLIENT_EVENTS_PER_SECOND: integer(1).default(1000),
+  MAX_ROOMS_PER_SOCKET: integer(0).default(1000),
+
+  DRAIN_PER_SECOND: integer(1).optional(),
+  DRAIN_TIMEOUT_MS: milliseconds(1).optional(),
+  RETURN_HOME: flag().optional(),
+  RETURN_HOME_PER_SECOND: integer(1).optional(),
+};
+
+export type WorkerSettings = ReturnType<typeof readWorkerSettings>;
+
+export function readWorkerSettings(environment: Environment) {
+  const values = readEnvironment(workerVariables, environment);
+  const standalone = !values.AMQP_URL;
+  if (standalone && !(values.STANDALONE ?? values.NODE_ENV !== "production")) {
+    throw new SettingsError("AMQP_URL is required; to run one process without a broker, set STANDALONE=true");
+  }
+  if (!standalone && values.STANDALONE) throw new SettingsError("STANDALONE=true cannot be combined with AMQP_URL");
+  if (!standalone && !values.JWT_SECRET && !values.JWKS_URL) {
+    throw new SettingsError("JWT_SECRET or JWKS_URL is required");
+  }
+  const madeSecret = standalone && !values.JWT_SECRET && !values.JWKS_URL ? makeSecret() : undefined;
+
+  return {
+    standalone,
+    /** A `JWT_SECRET` made up for this run, which the user must be shown. */
+    madeSecret,
+    host: values.HOST,
+    port: values.PORT,
+    adminPort: adminPortOf(values.PORT, values.ADMIN_PORT),
+    logLevel: values.LOG_LEVEL,
+    tokens: tokenSettings({ ...values, JWT_SECRET: values.JWT_SECRET ?? madeSecret }),
+    maxRoomsPerSocket: values.MAX_ROOMS_PER_SOCKET,
+    connection: connectionSettings(values),
+    adapter: {
+      cell: values.CELL,
+      unbindDelayMs: values.UNBIND_DELAY_MS,
+      flushIntervalMs: values.FLUSH_INTERVAL_MS,
+      joinTimeoutMs: values.JOIN_TIMEOUT_MS,
+      maxBacklogBytes: values.MAX_BACKLOG_BYTES,
+      maxQueueBytes: values.MAX_QUEUE_BYTES,
+    },
+    socketIo: {
+      allowEIO3: values.ALLOW_EIO3,
+      pingInterval: values.PING_INTERVAL_MS,
+      pingTimeout: values.PING_TIMEOUT_MS,
+      connectionStateRecovery: values.REDIS_URL
+        ? { maxDisconnectionDuration: values.RECOVERY_WINDOW_MS, skipMiddlewares: false }
+        : undefined,
+    },
+    worker: {
+      name: values.WORKER_NAME ?? nameOfHost(),
+      allowedOrigins: values.ALLOWED_ORIGINS,
+      maxSockets: values.MAX_SOCKETS,
+      maxHandshakesPerSecond: values.MAX_HANDSHAKES_PER_SECOND,
+      maxClientEventsPerSecond: values.MAX_CLIENT_EVENTS_PER_SECOND,
+      maxClientPayloadBytes: values.MAX_PAYLOAD_BYTES,
+      maxClientPayloadDepth: values.MAX_PAYLOAD_DEPTH,
+      drainPerSecond: values.DRAIN_PER_SECOND,
+      drainTimeoutMs: values.DRAIN_TIMEOUT_MS,
+      returnHome: values.RETURN_HOME,
+      returnHomePerSecond: values.RETURN_HOME_PER_SECOND,
+    },
+  };
+}
+
+export function makeSecret(): string {
+  return randomBytes(32).toString("hex");
+}
+
+function adminPortOf(clientPort: number, chosen: number | undefined): number {
+  // Port 0 asks the system for any free one.
+  const adminPort = chosen ?? (clientPort === 0 ? 0 : clientPort + ADMIN_PORT_OFFSET);
+  if (adminPort > MAX_PORT) throw new SettingsError(`ADMIN_PORT is required when PORT + 1000 is over ${MAX_PORT}`);
+  if (adminPort === clientPort && adminPort !== 0) throw new SettingsError("ADMIN_PORT must differ from PORT");
+  return adminPort;
+}
+
+/** A StatefulSet's pod has its stable name there. */
+function nameOfHost(): string {
+  const [label = ""] = hostname().split(".");
+  return WORKER_NAME.test(label) ? label : "worker";
+}
