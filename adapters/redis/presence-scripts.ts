@@ -1,0 +1,115 @@
+/**
+ * Presence in Redis. Under the prefix in ARGV[1]:
+ *
+ *     leases           sorted set: holder -> when its lease ends, by Redis's clock
+ *     sequences        hash: holder -> the number of its last write
+ *     holder:<holder>  set of `room \n user \n socket`, for removing a dead holder's claims
+ *     room:<room>      sorted set of `user \n socket \n holder`, in lexical order
+ *     sockets, users   hashes: room -> how many distinct ones it has
+ *
+ * A holder is one worker under one lease. Two holders claim the same socket when it resumes on another worker while its
+ * old connection is half-open; it counts once, until both have let go. Rooms, users and sockets are written as JSON,
+ * which never holds a raw newline, and a socket with no user has the user `null`.
+ */
+const SHARED = String.raw`
+local prefix = ARGV[1]
+local leases, sequences = prefix .. "leases", prefix .. "sequences"
+local time = redis.call("TIME")
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+-- "\v" sorts just after "\n", so this range holds the members that start with the given fields.
+local function has(key, fields)
+  return redis.call("ZRANGEBYLEX", key, "[" .. fields .. "\n", "(" .. fields .. "\v", "LIMIT", 0, 1)[1] ~= nil
+end
+
+local function tally(what, room, change)
+  if redis.call("HINCRBY", prefix .. what, room, change) <= 0 then redis.call("HDEL", prefix .. what, room) end
+end
+
+-- Called while the claim itself is absent: if no other claim covers its socket or user, they have come or gone.
+local function recount(room, user, socket, change)
+  local key = prefix .. "room:" .. room
+  if has(key, user .. "\n" .. socket) then return end
+  tally("sockets", room, change)
+  if user ~= "null" and not has(key, user) then tally("users", room, change) end
+end
+
+local function split(claim)
+  return string.match(claim, "^([^\n]*)\n([^\n]*)\n(.*)$")
+end
+
+local function add(holder, claim)
+  if redis.call("SADD", prefix .. "holder:" .. holder, claim) == 0 then return end
+  local room, user, socket = split(claim)
+  recount(room, user, socket, 1)
+  redis.call("ZADD", prefix .. "room:" .. room, 0, user .. "\n" .. socket .. "\n" .. holder)
+end
+
+local function remove(holder, claim)
+  redis.call("SREM", prefix .. "holder:" .. holder, claim)
+  local room, user, socket = split(claim)
+  if redis.call("ZREM", prefix .. "room:" .. room, user .. "\n" .. socket .. "\n" .. holder) == 1 then
+    recount(room, user, socket, -1)
+  end
+end
+
+-- Removes some claims of one ended lease, few enough not to stall Redis. Returns whether there was such a lease.
+local CLAIMS_PER_SWEEP = 500
+local function sweep()
+  local holder = redis.call("ZRANGEBYSCORE", leases, "-inf", now, "LIMIT", 0, 1)[1]
+  if not holder then return false end
+  redis.call("HDEL", sequences, holder)
+  local claims = redis.call("SPOP", prefix .. "holder:" .. holder, CLAIMS_PER_SWEEP)
+  for _, claim in ipairs(claims) do remove(holder, claim) end
+  if #claims < CLAIMS_PER_SWEEP then redis.call("ZREM", leases, holder) end
+  return true
+end
+`;
+
+/**
+ * Renews a lease and applies changes. ARGV: holder, sequence number, lease in ms, then claims that start with + or -.
+ *
+ * A write that is sent again changes nothing. Any other break in the sequence returns 0: the lease was swept, or Redis
+ * came back empty or from a snapshot.
+ */
+export const WRITE = String.raw`${SHARED}
+local holder, sequence = ARGV[2], tonumber(ARGV[3])
+local last = tonumber(redis.call("HGET", sequences, holder) or 0)
+if sequence ~= last and sequence ~= last + 1 then return 0 end
+redis.call("ZADD", leases, now + ARGV[4], holder)
+if sequence == last then return 1 end
+redis.call("HSET", sequences, holder, sequence)
+for i = 5, #ARGV do
+  local change = string.sub(ARGV[i], 1, 1) == "+" and add or remove
+  change(holder, string.sub(ARGV[i], 2))
+end
+return 1
+`;
+
+/** Ends the leases of the holders in ARGV, if any, and sweeps once. Returns 1 while more may be left to sweep. */
+export const SWEEP = String.raw`${SHARED}
+for i = 2, #ARGV do redis.call("ZADD", leases, "XX", 0, ARGV[i]) end
+return sweep() and 1 or 0
+`;
+
+/** ARGV: room. Returns nil when it had to sweep first, and must be run again. */
+export const COUNT = String.raw`${SHARED}
+if sweep() then return nil end
+local function count(what) return tonumber(redis.call("HGET", prefix .. what, ARGV[2]) or 0) end
+return { count("sockets"), count("users") }
+`;
+
+/** ARGV: room, `users` or `sockets`, the item to start after, a limit. Returns nil as `COUNT` does. */
+export const LIST = String.raw`${SHARED}
+if sweep() then return nil end
+local usersOnly, after, items = ARGV[3] == "users", ARGV[4], {}
+while #items < tonumber(ARGV[5]) do
+  local member = redis.call("ZRANGEBYLEX", prefix .. "room:" .. ARGV[2], "[" .. after .. "\v", "+", "LIMIT", 0, 1)[1]
+  if not member then break end
+  local user, socket = split(member)
+  if usersOnly and user == "null" then break end
+  after = usersOnly and user or user .. "\n" .. socket
+  items[#items + 1] = after
+end
+return items
+`;

@@ -1,0 +1,64 @@
+import type { Namespace, Server, Socket } from "socket.io";
+import { PresenceLease } from "../redis/presence-lease";
+import { claimOf, type Presence, PresenceStore } from "../redis/presence-store";
+import type { StoreOptions } from "../redis/store";
+import { WarrenError } from "../wire/errors";
+import { SILENT } from "../wire/logger";
+
+export interface PresenceOptions extends StoreOptions {
+  /** Whose socket this is, asked once when it connects. Default `socket.data.user`. With none, only the socket counts. */
+  userOf?: (socket: Socket) => string | number | null | undefined;
+  /** How long the entries of a killed worker stay. Default 15,000. */
+  leaseMs?: number;
+}
+
+const DEFAULT_LEASE_MS = 15_000;
+const MIN_LEASE_MS = 1000;
+
+/**
+ * Records this server's sockets and their rooms in Redis, in every namespace, and reads the whole cluster's. Reads see
+ * this server's own earlier joins and leaves. Sockets never wait for Redis. Call `close()` after `io.close()`.
+ */
+export function attachPresence(io: Server, options: PresenceOptions): Presence {
+  const { userOf = userInData, leaseMs = DEFAULT_LEASE_MS, logger = SILENT } = options;
+  if (!Number.isInteger(leaseMs) || leaseMs < MIN_LEASE_MS) {
+    throw new WarrenError("INVALID_OPTION", `Expected "leaseMs" to be an integer of at least ${MIN_LEASE_MS}`);
+  }
+  const store = new PresenceStore(options);
+  const lease = new PresenceLease(store, leaseMs, logger);
+  const users = new WeakMap<Socket, string | null>();
+
+  /** A socket that is still in middleware is not present yet, and its id room is no room that anyone asks about. */
+  function record(socket: Socket | undefined, room: string, isMember: boolean): void {
+    const user = socket && users.get(socket);
+    if (!socket || user === undefined || room === socket.id) return;
+    lease.set(claimOf(socket.nsp.name, room, { id: socket.id, user }), isMember);
+  }
+
+  function admit(socket: Socket): void {
+    users.set(socket, userOf(socket)?.toString() ?? null);
+    for (const room of socket.rooms) record(socket, room, true);
+  }
+
+  function watch(namespace: Namespace): void {
+    namespace.prependListener("connect", admit);
+    namespace.adapter.on("join-room", (room: string, id: string) => record(namespace.sockets.get(id), room, true));
+    namespace.adapter.on("leave-room", (room: string, id: string) => record(namespace.sockets.get(id), room, false));
+    namespace.sockets.forEach(admit);
+  }
+
+  io._nsps.forEach(watch);
+  io.on("new_namespace", watch);
+
+  return {
+    count: (room, where) => lease.written().then(() => store.count(room, where)),
+    users: (room, page) => lease.written().then(() => store.users(room, page)),
+    sockets: (room, page) => lease.written().then(() => store.sockets(room, page)),
+    close: () => lease.close().then(() => store.close()),
+  };
+}
+
+function userInData(socket: Socket): string | number | undefined {
+  const user = (socket.data as { user?: unknown } | undefined)?.user;
+  return typeof user === "string" || typeof user === "number" ? user : undefined;
+}
