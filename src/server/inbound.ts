@@ -1,0 +1,104 @@
+import { Counter, type Registry } from "prom-client";
+import type { z } from "zod";
+import { WarrenError } from "../../adapters/wire/errors";
+import { RESERVED_EVENTS } from "../../adapters/wire/json-event-schema";
+import { checkJson } from "../../adapters/wire/json-text";
+import { type Limits, tooDeep } from "../../adapters/wire/limits";
+import type { Logger } from "../../adapters/wire/logger";
+import type { ConnectionSettings } from "../settings/connection";
+import { SettingsError } from "../settings/environment";
+import { flag, list, text } from "../settings/values";
+import { InboundSender, type Outcome } from "./inbound-sender";
+
+const MAX_ROUTING_KEY_BYTES = 255;
+const TAKEN_NAMES = new Set([...RESERVED_EVENTS, "subscribe", "unsubscribe"]);
+
+const eventName = text()
+  .refine((name) => !name.startsWith("warren:"), 'must not list a name that starts with "warren:", which is reserved')
+  .refine((name) => !TAKEN_NAMES.has(name), `must not list any of ${[...TAKEN_NAMES].join(", ")}`)
+  .refine((name) => !/[*#]/.test(name), "must list exact names, with no * or #")
+  .refine((name) => Buffer.byteLength(name) <= MAX_ROUTING_KEY_BYTES, "must list names of at most 255 bytes");
+
+export const inboundVariables = {
+  INBOUND_EVENTS: list(eventName).optional(),
+  INBOUND_LIFECYCLE: flag().optional(),
+};
+
+type InboundValues = z.output<z.ZodObject<typeof inboundVariables>>;
+
+/** A socket whose `data` was set from its token. */
+interface Sender {
+  id: string;
+  recovered: boolean;
+  data: { tenant: string; user: string };
+}
+
+export interface Inbound {
+  handles(event: unknown): boolean;
+  /** `args` are as the client sent them. If they end with an ack, it learns whether the broker has the event. */
+  forward(socket: Sender, event: string, args: unknown[]): void;
+  connected(socket: Sender): void;
+  disconnected(socket: Sender, reason: string): void;
+  close(): Promise<void>;
+}
+
+/** Fan-in: passes clients' events to the topic exchange `<exchange>.inbound`. Undefined when none are wanted. */
+export function createInbound(
+  { INBOUND_EVENTS: events, INBOUND_LIFECYCLE: lifecycle }: InboundValues,
+  { url: urls, exchange, tls, heartbeatSeconds, limits }: ConnectionSettings,
+  { logger, registry }: { logger: Logger; registry: Registry },
+): Inbound | undefined {
+  if (!events && !lifecycle) return undefined;
+  if (!urls) throw new SettingsError(`${events ? "INBOUND_EVENTS" : "INBOUND_LIFECYCLE"} needs AMQP_URL`);
+
+  const allowed = new Set<unknown>(events);
+  const sender = new InboundSender({ urls, tls, heartbeatSeconds, logger }, `${exchange}.inbound`);
+  const results = new Counter({
+    name: "warren_inbound_events_total",
+    help: "Events from clients for the inbound exchange, by result: ok, or the code of the failure",
+    labelNames: ["result"],
+    registers: [registry],
+  });
+
+  function send({ id, data }: Sender, event: string, args: unknown[], ack?: (outcome: Outcome) => void): void {
+    const report = (outcome: Outcome) => {
+      results.inc({ result: outcome.ok ? "ok" : outcome.code });
+      ack?.(outcome);
+    };
+    let payload: string;
+    try {
+      payload = serialise(args, limits);
+    } catch (error) {
+      const { code, message } = error instanceof WarrenError ? error : tooDeep(limits);
+      return report({ ok: false, code, message });
+    }
+    const identity = JSON.stringify({ tenant: data.tenant, user: data.user, socket: id, event });
+    sender.send(event, Buffer.from(`${identity.slice(0, -1)},"data":${payload}}`), report);
+  }
+
+  return {
+    handles: (event) => allowed.has(event),
+    forward(socket, event, args) {
+      const ack = args.at(-1);
+      if (typeof ack === "function") send(socket, event, args.slice(0, -1), ack as (outcome: Outcome) => void);
+      else send(socket, event, args);
+    },
+    connected(socket) {
+      if (lifecycle) send(socket, "warren:connect", [{ recovered: socket.recovered }]);
+    },
+    disconnected(socket, reason) {
+      if (lifecycle) send(socket, "warren:disconnect", [{ reason }]);
+    },
+    close: () => sender.close(),
+  };
+}
+
+/** The arguments came from JSON, so serialising them can only fail by running out of stack. */
+function serialise(args: unknown[], limits: Limits): string {
+  if (args.length > 1) throw new WarrenError("INVALID_PAYLOAD", "Send one argument: put several values in an object");
+  const json = JSON.stringify(args[0] ?? null, function (this: Record<string, unknown>, key, value: unknown) {
+    if (ArrayBuffer.isView(this[key])) throw new WarrenError("INVALID_PAYLOAD", "Send JSON, with no binary data");
+    return value;
+  });
+  return checkJson(json, limits);
+}
