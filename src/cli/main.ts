@@ -4,11 +4,13 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { messageOf } from "../../adapters/wire/errors";
 import { PACKAGE_ROOT } from "../package-root";
+import { gatewayCommand } from "./gateway";
 import { keyCommand } from "./key";
 import { listenCommand } from "./listen";
 import { nginxCommand } from "./nginx";
 import { publishCommand } from "./publish";
 import { stackCommand } from "./stack";
+import { statusCommand } from "./status";
 import { tokenCommand } from "./token";
 import { workerCommand } from "./worker";
 
@@ -19,11 +21,13 @@ const { version, description } = JSON.parse(readFileSync(manifest, "utf8")) as {
 const program = new Command("warren").description(description).version(version);
 program.addCommand(workerCommand());
 program.addCommand(stackCommand());
+program.addCommand(gatewayCommand());
 program.addCommand(nginxCommand());
 program.addCommand(keyCommand());
 program.addCommand(tokenCommand());
 program.addCommand(publishCommand());
 program.addCommand(listenCommand());
+program.addCommand(statusCommand());
 
 program.parseAsync().catch((error: unknown) => {
   process.stderr.write(`warren: ${messageOf(error)}\n`, () => process.exit(1));

@@ -1,0 +1,120 @@
+import { isUtf8 } from "node:buffer";
+import type { Redis } from "ioredis";
+import type { Publisher } from "../../../adapters";
+import { connectRedis, keyPrefix } from "../../../adapters/redis/connection";
+import { messageOf, WarrenError } from "../../../adapters/wire/errors";
+import type { JsonEvent } from "../../../adapters/wire/json-event";
+import { checkJson } from "../../../adapters/wire/json-text";
+import { checkRooms, type Limits } from "../../../adapters/wire/limits";
+import type { Logger } from "../../../adapters/wire/logger";
+import { within } from "../../../adapters/wire/promises";
+import type { GatewayMetrics } from "../metrics";
+import { Election, LEASE_MS } from "./election";
+
+const CLAIM_INTERVAL_MS = LEASE_MS / 4;
+const HANDOVER_TIMEOUT_MS = 2000;
+const WARNING_INTERVAL_MS = 5000;
+
+export interface BridgeOptions {
+  redisUrl: string;
+  prefix: string;
+  exchange: string;
+  limits: Limits;
+  publisher: Publisher;
+  metrics: GatewayMetrics;
+  logger: Logger;
+}
+
+/** Passes JSON from the Redis channel `<prefix><room>` to that room as `message`, at most once. */
+export class Bridge {
+  private readonly subscriber: Redis;
+  private readonly commands: Redis;
+  private readonly election: Election;
+  private readonly timer: NodeJS.Timeout;
+  private batch: JsonEvent[] = [];
+  private warnedAt = 0;
+
+  constructor(private readonly options: BridgeOptions) {
+    const { redisUrl, prefix, exchange, logger } = options;
+    this.subscriber = connectRedis(redisUrl, logger);
+    this.commands = connectRedis(redisUrl, logger);
+    this.election = new Election(this.commands, `${keyPrefix(exchange)}bridge:${prefix}`);
+    this.showRole();
+
+    this.subscriber.on("pmessageBuffer", (_, channel: Buffer, message: Buffer) => this.receive(channel, message));
+    this.subscriber.on("message", (_, announcement: string) => {
+      this.election.hear(announcement);
+      this.showRole();
+    });
+    this.subscriber.on("close", () => {
+      this.election.loseTrack();
+      this.showRole();
+    });
+    for (const redis of [this.subscriber, this.commands]) redis.on("ready", () => void this.stand());
+    this.timer = setInterval(() => void this.stand(), CLAIM_INTERVAL_MS);
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.timer);
+    await within(HANDOVER_TIMEOUT_MS, this.election.resign());
+    this.subscriber.disconnect();
+    this.commands.disconnect();
+    this.election.loseTrack();
+    this.flush();
+  }
+
+  /** Subscribing again changes nothing, and proves that this gateway can hear before it claims the lease. */
+  private async stand(): Promise<void> {
+    if (this.subscriber.status !== "ready" || this.commands.status !== "ready") return;
+    const pattern = `${this.options.prefix.replace(/[\\*?[\]]/g, "\\$&")}*`;
+    try {
+      await Promise.all([this.subscriber.psubscribe(pattern), this.subscriber.subscribe(this.election.channel)]);
+      await this.election.claim();
+    } catch (error) {
+      this.warn(error, "The Redis bridge cannot reach Redis");
+    }
+  }
+
+  private receive(channel: Buffer, message: Buffer): void {
+    if (!this.election.isLeader) return;
+    const { prefix, limits } = this.options;
+    const name = channel.toString();
+    if (name === this.election.channel) return;
+    try {
+      const rooms = [name.slice(prefix.length)];
+      if (name === prefix || !isUtf8(channel)) throw new WarrenError("INVALID_ROOM", "The channel names no room");
+      checkRooms(rooms, limits);
+      const event = { rooms, except: [], namespace: "/", event: "message", argsJson: checkJson(message, limits) };
+      if (this.batch.push(event) === 1) process.nextTick(() => this.flush());
+    } catch (error) {
+      this.drop(1, error, name.slice(0, limits.maxRoomLength));
+    }
+  }
+
+  /** Pub/Sub has no back-pressure. The publisher's outbox is the bound, and what it refuses is dropped. */
+  private flush(): void {
+    const count = this.batch.length;
+    if (count === 0) return;
+    this.options.publisher.publish(this.batch).then(
+      () => this.options.metrics.events.inc({ source: "bridge" }, count),
+      (error: unknown) => this.drop(count, error),
+    );
+    this.batch = [];
+  }
+
+  private drop(count: number, error: unknown, channel?: string): void {
+    const reason = error instanceof WarrenError ? error.code : "INTERNAL";
+    this.options.metrics.dropped.inc({ source: "bridge", reason }, count);
+    this.warn(error, "The Redis bridge dropped a message", channel);
+  }
+
+  private warn(error: unknown, message: string, channel?: string): void {
+    if (Date.now() - this.warnedAt < WARNING_INTERVAL_MS) return;
+    this.warnedAt = Date.now();
+    this.options.logger.warn({ channel, reason: messageOf(error) }, message);
+  }
+
+  private showRole(): void {
+    this.options.metrics.bridgeActive.set({ prefix: this.options.prefix }, Number(this.election.isLeader));
+  }
+}

@@ -1,0 +1,109 @@
+import { type ClusterView, type Problem, problemSchema, type WorkerView } from "./view";
+
+type Facts = Omit<ClusterView, "problems">;
+
+export const PROBLEM_CODES = problemSchema.shape.code.options;
+
+/** A few legacy clients or stragglers are normal. These are the levels at which they cost enough to mention. */
+const MAX_COPIES = 1.25;
+const MAX_SHARED_KEYS_SHARE = 0.25;
+const MAX_AWAY_SHARE = 0.1;
+/** Against the mean of the pool's other workers. Below the floors, chance alone makes a pool uneven. */
+const MAX_LOAD_RATIO = 2;
+const MIN_UNEVEN_SOCKETS = 50;
+const MIN_UNEVEN_EVENTS_PER_SECOND = 500;
+
+/** Names what an operator should look at, the gravest first. */
+export function findProblems(facts: Facts, brokerError?: string): Problem[] {
+  const { broker } = facts.gateway;
+  if (broker !== "ready" && broker !== "blocked") {
+    const message = `The gateway has no connection to the broker, so it hears no workers. ${brokerError ?? ""}`.trim();
+    return [{ code: "BROKER_UNREACHABLE", message }];
+  }
+  const cells = [...new Set(facts.workers.map(({ cell }) => cell))].map((cell) =>
+    facts.workers.filter((worker) => worker.cell === cell),
+  );
+  const found: [Problem["code"], (string | false | undefined)[]][] = [
+    ["BROKER_BLOCKED", [blockedBroker(facts)]],
+    ["NO_WORKERS", [noWorkers(facts)]],
+    ["SETTINGS_MISMATCH", [routingMismatch(facts), replayMismatch(facts)]],
+    ["DUPLICATE_NAME", cells.map(duplicateNames)],
+    ["LOST_AFFINITY", [lostAffinity(facts, cells.length)]],
+    ["UNEVEN_POOL", cells.map(unevenPool)],
+  ];
+  return found.flatMap(([code, messages]) => messages.flatMap((message) => (message ? [{ code, message }] : [])));
+}
+
+function blockedBroker({ gateway, workers }: Facts) {
+  const blocked = names(workers, ({ state }) => state === "blocked");
+  const who = [gateway.broker === "blocked" && "the gateway", blocked].filter(Boolean).join(", ");
+  return who && `The broker has a memory or disk alarm, and blocks publishing by ${who}.`;
+}
+
+function noWorkers({ gateway, workers }: Facts) {
+  // An alarm holds the workers' heartbeats back too.
+  const isUnexplained = workers.length === 0 && gateway.broker === "ready";
+  return isUnexplained && "No worker is heard. Check that they use this broker and AMQP_EXCHANGE.";
+}
+
+function routingMismatch({ gateway, workers }: Facts) {
+  const others = names(workers, ({ routing }) => routing !== gateway.routing);
+  if (!others) return undefined;
+  return gateway.routing === "prefix"
+    ? `ROUTING is prefix on the gateway but broadcast on ${others}. Switch workers to prefix before publishers.`
+    : `ROUTING is broadcast on the gateway but prefix on ${others}. Every worker gets every event until it switches too.`;
+}
+
+function replayMismatch({ gateway, workers }: Facts) {
+  const replaying = names(workers, ({ replay }) => replay);
+  const others = names(workers, ({ replay }) => !replay);
+  if (!replaying) return undefined;
+  if (!gateway.replay) return `The gateway has no REDIS_URL, so ${replaying} cannot replay its events.`;
+  return others && `Replay is on for ${replaying} but off for ${others}. Check their REDIS_URL.`;
+}
+
+function duplicateNames(workers: WorkerView[]) {
+  // A worker that was killed is still listed for some seconds next to its successor, which has no sockets yet.
+  const busy = workers.filter(({ state, sockets }) => state === "ready" && sockets > 0);
+  const repeated = names(busy, ({ name }, index) => busy.findIndex((other) => other.name === name) < index);
+  return repeated && `Several workers are named ${repeated}. NGINX needs a different WORKER_NAME for each.`;
+}
+
+function lostAffinity({ workers, keys, copies, sockets }: Facts, cellCount: number) {
+  const shared = keys.filter((key) => key.shared).length;
+  const away = workers.reduce((total, worker) => total + worker.away, 0);
+  const legacy = workers.reduce((total, worker) => total + worker.legacy, 0);
+  // A tenant with clients in several cells needs a copy in each.
+  const costly = shared > 0 && (copies ?? 0) > MAX_COPIES * cellCount;
+  if (!costly && shared <= keys.length * MAX_SHARED_KEYS_SHARE && away <= sockets * MAX_AWAY_SHARE) return undefined;
+  return [
+    shared > 0 && `${shared} of ${keys.length} bound keys are on several workers.`,
+    costly && `An event reaches ${copies} workers on average.`,
+    away > 0 && `${away} of ${sockets} sockets are away from their key's worker: is one down?`,
+    legacy > 0 && `${legacy} of ${sockets} sockets connect without an affinity path, or not through NGINX.`,
+    away + legacy === 0 && "Check that clients use their tenant's path and that every NGINX has the same placement.",
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
+function unevenPool(workers: WorkerView[]) {
+  const pool = workers.filter(({ state, sockets, legacy }) => state === "ready" && sockets > legacy);
+  return (
+    outlier(pool, ({ sockets, legacy }) => sockets - legacy, MIN_UNEVEN_SOCKETS, "sockets") ??
+    outlier(pool, ({ eventsPerSecond }) => eventsPerSecond, MIN_UNEVEN_EVENTS_PER_SECOND, "events a second")
+  );
+}
+
+function outlier(pool: WorkerView[], loadOf: (worker: WorkerView) => number, floor: number, unit: string) {
+  const [busiest, ...others] = pool.toSorted((a, b) => loadOf(b) - loadOf(a));
+  if (!busiest || others.length === 0) return undefined;
+  const load = Math.round(loadOf(busiest));
+  const mean = Math.round(others.reduce((total, worker) => total + loadOf(worker), 0) / others.length);
+  if (load < floor || load <= mean * MAX_LOAD_RATIO) return undefined;
+  return `${busiest.name} has ${load} ${unit}, and the other affinity workers ${mean} on average. Look for a hot tenant.`;
+}
+
+function names(workers: WorkerView[], matches: (worker: WorkerView, index: number) => boolean): string {
+  return [...new Set(workers.filter(matches).map(({ name }) => name))].join(", ");
+}

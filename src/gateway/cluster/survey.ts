@@ -1,0 +1,79 @@
+import { routingKey } from "../../../adapters/routing/routing-key";
+import type { WorkerReport } from "../../../adapters/wire/heartbeat";
+import { findProblems } from "./problems";
+import type { ClusterView, KeyView, WorkerView } from "./view";
+
+const EVERYONE = "";
+const HOT_TENANTS = 10;
+const byText = new Intl.Collator("en", { numeric: true }).compare;
+
+/** Adds the workers' heartbeats up to a picture of the cluster. */
+export function survey(reports: WorkerReport[], gateway: ClusterView["gateway"], brokerError?: string): ClusterView {
+  const sorted = reports.toSorted((a, b) => byText(a.cell, b.cell) || byText(a.name, b.name));
+  // Every worker that has a key bound receives all its events, so the highest rate counts each event once.
+  const rates = highest(sorted.flatMap((report) => Object.entries(report.keyRates)));
+  const routed = (entries: Iterable<[string, number]>) => sum([...entries].map(([k, n]) => (k === EVERYONE ? 0 : n)));
+  const distinct = routed(rates);
+  const received = sum(sorted.map((report) => routed(Object.entries(report.keyRates))));
+
+  const view = {
+    gateway,
+    sockets: sum(sorted.map((report) => report.sockets)),
+    eventsPerSecond: round(sum([...rates.values()])),
+    copies: distinct > 0 ? round(received / distinct) : null,
+    workers: sorted.map(workerView),
+    keys: keyViews(sorted, rates),
+    hotTenants: hotTenants(sorted),
+  };
+  return { ...view, problems: findProblems(view, brokerError) };
+}
+
+function workerView(report: WorkerReport): WorkerView {
+  const { id, name, cell, state, routing, replay, sockets, away, legacy } = report;
+  const eventsPerSecond = round(sum(Object.values(report.keyRates)));
+  return {
+    id,
+    name,
+    cell,
+    state,
+    routing,
+    replay,
+    keys: report.keys.toSorted(),
+    sockets,
+    away,
+    legacy,
+    eventsPerSecond,
+  };
+}
+
+function keyViews(reports: WorkerReport[], rates: Map<string, number>): KeyView[] {
+  const holders = new Map<string, WorkerReport[]>();
+  for (const report of reports) {
+    for (const key of report.keys) holders.set(key, [...(holders.get(key) ?? []), report]);
+  }
+  return [...holders]
+    .sort(([a], [b]) => (a < b ? -1 : 1))
+    .map(([key, workers]) => ({
+      key,
+      workers: workers.map(({ name }) => name),
+      shared: new Set(workers.map(({ cell }) => cell)).size < workers.length,
+      eventsPerSecond: round(rates.get(key) ?? 0),
+    }));
+}
+
+function hotTenants(reports: WorkerReport[]): ClusterView["hotTenants"] {
+  return [...highest(reports.flatMap((report) => report.hotTenants.map(({ tenant, rate }) => [tenant, rate] as const)))]
+    .filter(([tenant, rate]) => tenant !== "" && rate > 0)
+    .sort(([, a], [, b]) => b - a)
+    .slice(0, HOT_TENANTS)
+    .map(([tenant, rate]) => ({ tenant, key: routingKey(tenant), eventsPerSecond: round(rate) }));
+}
+
+function highest(entries: (readonly [string, number])[]): Map<string, number> {
+  const rates = new Map<string, number>();
+  for (const [name, rate] of entries) rates.set(name, Math.max(rate, rates.get(name) ?? 0));
+  return rates;
+}
+
+const sum = (values: number[]) => values.reduce((total, value) => total + value, 0);
+const round = (value: number) => Math.round(value * 100) / 100;

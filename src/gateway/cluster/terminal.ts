@@ -1,0 +1,74 @@
+import type { ClusterView } from "./view";
+
+const HEX_DIGITS = [..."0123456789abcdef"];
+const LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+/** ANSI foreground colours. */
+const WORKER_COLOURS = [94, 93, 96, 95, 92, 34, 33, 36, 35, 32];
+const [RED, GREEN] = [31, 32];
+const MAX_NAME_CHARACTERS = 48;
+
+/** The text of `warren status`. */
+export function describeCluster(cluster: ClusterView, colours: boolean): string {
+  const { workers, sockets, eventsPerSecond, copies, hotTenants, problems, gateway } = cluster;
+  const paint = (colour: number | undefined, text: string) => (colours ? `\x1b[${colour}m${text}\x1b[0m` : text);
+  const markOf = (index: number) => paint(WORKER_COLOURS[index % WORKER_COLOURS.length], LETTERS[index] ?? "?");
+  const summary = table(2, [
+    ["Broker", gateway.broker],
+    ["Sockets", number(sockets)],
+    ["Events a second", number(eventsPerSecond)],
+    ["Copies of an event", copies === null ? "no routed traffic" : copies.toFixed(2)],
+  ]);
+  const workerRows = table(2, [
+    ["WORKER", "STATE", "KEYS", "SOCKETS", "AWAY", "LEGACY", "EVENTS/S"],
+    ...workers.map((worker) => [
+      printable(worker.cell ? `${worker.cell}/${worker.name}` : worker.name),
+      worker.state,
+      ...[worker.keys.length, worker.sockets, worker.away, worker.legacy, worker.eventsPerSecond].map(number),
+    ]),
+  ]).map((row, index) => `${index === 0 ? " " : markOf(index - 1)} ${row}`);
+  const tenantRows = table(2, [
+    ["HOTTEST TENANTS", "KEY", "EVENTS/S"],
+    ...hotTenants.map((hot) => [printable(hot.tenant), hot.key, number(hot.eventsPerSecond)]),
+  ]);
+  const findings = problems.map(({ code, message }) => `${paint(RED, code)}  ${printable(message, Infinity)}`);
+
+  return [
+    summary,
+    ...(workers.length > 0 ? [workerRows, keyMap(cluster, markOf, paint(RED, "*"))] : []),
+    ...(hotTenants.length > 0 ? [tenantRows] : []),
+    findings.length > 0 ? findings : [paint(GREEN, "No problems found.")],
+  ]
+    .map((lines) => lines.join("\n"))
+    .join("\n\n");
+}
+
+function keyMap({ workers }: ClusterView, markOf: (index: number) => string, sharedMark: string): string[] {
+  const marks = new Map<string, string>();
+  workers.forEach(({ keys }, index) =>
+    keys.forEach((key) => marks.set(key, marks.has(key) ? sharedMark : markOf(index))),
+  );
+  return [
+    `     ${HEX_DIGITS.join(" ")}`,
+    ...HEX_DIGITS.map((high) => `w:${high}  ${HEX_DIGITS.map((low) => marks.get(`w:${high}${low}`) ?? ".").join(" ")}`),
+    `     . not bound   ${sharedMark} on several workers`,
+  ];
+}
+
+/** The first `textColumns` are set left, and the numbers after them right. */
+function table(textColumns: number, rows: string[][]): string[] {
+  const widthOf = (column: number) => Math.max(...rows.map((row) => row[column]?.length ?? 0));
+  return rows.map((row) =>
+    row
+      .map((cell, column) => (column < textColumns ? cell.padEnd(widthOf(column)) : cell.padStart(widthOf(column))))
+      .join("  ")
+      .trimEnd(),
+  );
+}
+
+/** A tenant's name comes from outside, and must not steer the terminal. */
+function printable(text: string, maxCharacters = MAX_NAME_CHARACTERS): string {
+  const shown = text.length > maxCharacters ? `${text.slice(0, maxCharacters)}...` : text;
+  return shown.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`);
+}
+
+const number = (value: number) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 1 : 0 });

@@ -1,0 +1,63 @@
+/** @import { KeyView } from "../cluster/view" */
+import { colourOf } from "./colours.js";
+import { element, find, formatNumber } from "./dom.js";
+
+const KEY_COUNT = 256;
+const QUIET_HEAT_PERCENT = 30;
+const MOVE_ANIMATION_MS = 900;
+const calm = matchMedia("(prefers-reduced-motion: reduce)");
+
+const tiles = new Map(
+  Array.from({ length: KEY_COUNT }, (_, index) => {
+    const digits = index.toString(16).padStart(2, "0");
+    const tile = element("div", "key", digits);
+    tile.role = "listitem";
+    tile.dataset.key = `w:${digits}`;
+    tile.addEventListener("pointerenter", () => describe(tile));
+    return [`w:${digits}`, tile];
+  }),
+);
+find("#map", HTMLElement).append(...tiles.values());
+
+/** @param {KeyView[]} keys */
+export function showKeys(keys) {
+  const bound = new Map(keys.map((view) => [view.key, view]));
+  const busiest = Math.max(1, ...keys.map((view) => view.eventsPerSecond));
+  for (const [key, tile] of tiles) paint(tile, bound.get(key), busiest);
+  find("#bound", HTMLElement).textContent = `${keys.length} of ${KEY_COUNT} bound`;
+}
+
+/** @param {string | undefined} found */
+export function markKey(found) {
+  for (const [key, tile] of tiles) tile.classList.toggle("found", key === found);
+}
+
+/**
+ * @param {HTMLElement} tile
+ * @param {KeyView | undefined} view
+ * @param {number} busiest
+ */
+function paint(tile, view, busiest) {
+  const { workers = [], shared = false, eventsPerSecond = 0 } = view ?? {};
+  const names = workers.join(", ");
+  if (names && tile.dataset.workers !== undefined && tile.dataset.workers !== names && !calm.matches) {
+    tile.animate({ scale: [1.45, 1] }, { duration: MOVE_ANIMATION_MS, easing: "ease-out" });
+  }
+  // On a linear scale, one hot key would make every other look idle.
+  const heat = Math.sqrt(eventsPerSecond / busiest);
+  tile.dataset.workers = names;
+  tile.classList.toggle("bound", view !== undefined);
+  tile.classList.toggle("shared", shared);
+  tile.style.setProperty("--colour", colourOf(workers[0]));
+  tile.style.setProperty("--other", colourOf(workers[1]));
+  tile.style.setProperty("--heat", `${Math.round(QUIET_HEAT_PERCENT + heat * (100 - QUIET_HEAT_PERCENT))}%`);
+  tile.ariaLabel = view
+    ? `${view.key} is on ${names}, with ${formatNumber(eventsPerSecond)} events a second.`
+    : `${tile.dataset.key} is not bound: no client needs it.`;
+  if (tile.matches(":hover")) describe(tile);
+}
+
+/** @param {HTMLElement} tile */
+function describe(tile) {
+  find("#key-detail", HTMLElement).textContent = tile.ariaLabel;
+}

@@ -1,0 +1,101 @@
+import { collectDefaultMetrics, Registry } from "prom-client";
+import { createPublisher, type MemoryBus, type Publisher, type Status } from "../../adapters";
+import { createPresence } from "../../adapters/redis/presence-store";
+import { createRevocations } from "../../adapters/redis/revocations";
+import type { Logger } from "../../adapters/wire/logger";
+import { Bridge } from "./bridge/bridge";
+import { survey } from "./cluster/survey";
+import type { ClusterView } from "./cluster/view";
+import { disconnectRoute, tokenRoute } from "./http/access-routes";
+import { createApp } from "./http/app";
+import { serve } from "./http/serve";
+import { publishRoute } from "./http/publish-route";
+import { clusterRoutes, presenceRoutes } from "./http/query-routes";
+import { Idempotency, type IdempotencyTimes } from "./idempotency/idempotency";
+import { memoryRecords, redisRecords } from "./idempotency/records";
+import { Ingest } from "./ingest/ingest";
+import { createMetrics, observe } from "./metrics";
+import type { GatewaySettings } from "./settings";
+
+const MAX_IDEMPOTENCY_KEYS_IN_MEMORY = 100_000;
+const DEFAULT_PUBLISH_TIMEOUT_MS = 30_000;
+
+export interface Gateway {
+  port: number;
+  /** Finishes the requests in progress, and hands the ingest queue and the bridge to another gateway. */
+  close(): Promise<void>;
+}
+
+/** Resolves once it listens. It waits for the broker in the background, and `/readyz` says when that is done. */
+export async function startGateway(
+  settings: GatewaySettings,
+  { logger, bus }: { logger: Logger; bus?: MemoryBus },
+): Promise<Gateway> {
+  const { connection } = settings;
+  const { url, exchange, limits, redisUrl } = connection;
+  const registry = new Registry();
+  const metrics = createMetrics(registry);
+  // With a bus the process is a worker's, which reports on it already.
+  if (!bus) collectDefaultMetrics({ register: registry });
+
+  const publisher = createPublisher({ ...connection, bus, logger, registry });
+  const parts = { publisher, metrics, logger };
+  const ingest = url && new Ingest(url, settings, parts);
+  const bridges = settings.bridges.map((bridge) => new Bridge({ ...bridge, exchange, limits, ...parts }));
+
+  const redis = redisUrl ? { redisUrl, exchange, logger } : undefined;
+  const presence = redis && createPresence(redis);
+  const revocations = redis && createRevocations(redis);
+  const countEviction = () => metrics.dropped.inc({ source: "idempotency", reason: "BUFFER_FULL" });
+  const records = redis ? redisRecords(redis) : memoryRecords(MAX_IDEMPOTENCY_KEYS_IN_MEMORY, countEviction);
+
+  const cluster = () => viewCluster(settings, publisher);
+  const unreadiness = () =>
+    fault("The publisher", publisher.status()) ?? (ingest && fault("The ingest queue's consumer", ingest.status));
+  observe(registry, () => !unreadiness(), cluster);
+
+  const routes = [
+    publishRoute(settings, publisher, new Idempotency(records, idempotencyTimes(settings), logger), metrics),
+    tokenRoute(settings),
+    disconnectRoute(settings, publisher, revocations),
+    ...presenceRoutes(presence),
+    ...clusterRoutes(cluster),
+  ];
+
+  async function stop(stopServing?: Promise<void>): Promise<void> {
+    await Promise.all([stopServing, ingest?.close(), ...bridges.map((bridge) => bridge.close())]);
+    await publisher.close();
+    await Promise.all([presence?.close(), revocations?.close(), records.close()]);
+  }
+
+  try {
+    const server = await serve(createApp(settings, { routes, unreadiness, registry, metrics, logger }), settings);
+    logger.info({ host: settings.host, port: server.port }, "The gateway is listening");
+    let closing: Promise<void> | undefined;
+    return { port: server.port, close: () => (closing ??= stop(server.close())) };
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+}
+
+function viewCluster({ connection, publicUrl }: GatewaySettings, publisher: Publisher): ClusterView {
+  const { state, error } = publisher.status();
+  const { routing, redisUrl } = connection;
+  const gateway = { broker: state, routing, replay: redisUrl !== undefined, publicUrl: publicUrl ?? null };
+  return survey(publisher.workers(), gateway, error?.message);
+}
+
+/** A blocked broker blocks every gateway. Staying ready keeps the dashboard and the precise 503 within reach. */
+function fault(part: string, { state, error }: Status): string | undefined {
+  if (state === "ready" || state === "blocked") return undefined;
+  return `${part} is ${state}${error ? `: ${error.message}` : ""}`;
+}
+
+function idempotencyTimes({ connection, confirmTimeoutMs, idempotencyTtlSeconds }: GatewaySettings): IdempotencyTimes {
+  return {
+    resultTtlMs: idempotencyTtlSeconds * 1000,
+    claimTtlMs: (connection.publishTimeoutMs ?? DEFAULT_PUBLISH_TIMEOUT_MS) + confirmTimeoutMs,
+    waitMs: confirmTimeoutMs / 2,
+  };
+}

@@ -1,0 +1,51 @@
+import type { IncomingMessage } from "node:http";
+import type { z } from "zod";
+import { jsonText, parseJsonText } from "../../../adapters/wire/json-text";
+import { ApiError } from "./api-error";
+
+/** Reads the body whatever its content type says: `curl -d` and many HTTP clients call JSON a form. */
+export function readBody(request: IncomingMessage, maxBytes: number): Promise<Buffer> {
+  return new Promise((resolve, reject) => {
+    const encoding = request.headers["content-encoding"] ?? "";
+    if (/gzip|deflate|compress|br|zstd/i.test(encoding)) {
+      throw new ApiError("UNSUPPORTED_ENCODING", "The body has a Content-Encoding: send it uncompressed");
+    }
+    const tooLarge = () => new ApiError("BODY_TOO_LARGE", `The body is over the limit of ${maxBytes} bytes`);
+    if (Number(request.headers["content-length"]) > maxBytes) throw tooLarge();
+
+    const chunks: Buffer[] = [];
+    let bytes = 0;
+    request.on("data", function collect(chunk: Buffer) {
+      bytes += chunk.length;
+      if (bytes <= maxBytes) return void chunks.push(chunk);
+      request.off("data", collect);
+      reject(tooLarge());
+    });
+    request.on("end", () => resolve(Buffer.concat(chunks)));
+    request.on("error", () => reject(new ApiError("INVALID_REQUEST", "The request ended before its body did")));
+  });
+}
+
+/** A field that is `null` counts as absent, and PHP's `[]` as an empty object. */
+export function parseBody<Schema extends z.ZodType>(schema: Schema, body: Buffer): z.output<Schema> {
+  const value = parseJsonText(jsonText(body));
+  if (typeof value !== "object" || value === null || (Array.isArray(value) && value.length > 0)) {
+    throw new ApiError("INVALID_REQUEST", "Invalid request: the body must be a JSON object");
+  }
+  return parseFields(schema, Object.fromEntries(Object.entries(value).filter(([, field]) => field !== null)));
+}
+
+export function parseFields<Schema extends z.ZodType>(schema: Schema, fields: Record<string, unknown>) {
+  const result = schema.safeParse(fields);
+  if (result.success) return result.data;
+  const { issues } = result.error;
+  // A misspelt field also shows as a missing one, and the spelling is the better clue.
+  const unknown = issues.find((issue) => issue.code === "unrecognized_keys");
+  if (unknown) throw invalidField(String(unknown.keys[0]), "there is no such field");
+  const [{ path, message }] = issues as [z.core.$ZodIssue];
+  throw invalidField(path.join("."), fields[String(path[0])] === undefined ? "it is required" : message);
+}
+
+export function invalidField(field: string, reason: string): ApiError {
+  return new ApiError("INVALID_REQUEST", `Invalid request, field "${field}": ${reason}`, { field });
+}

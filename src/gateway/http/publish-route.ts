@@ -1,0 +1,47 @@
+import type { Publisher } from "../../../adapters";
+import { parseJsonEvents } from "../../../adapters/wire/json-event";
+import { JSON_EVENT_SCHEMA } from "../../../adapters/wire/json-event-schema";
+import type { Idempotency } from "../idempotency/idempotency";
+import type { GatewayMetrics } from "../metrics";
+import type { GatewaySettings } from "../settings";
+import { confirmedWithin, requireBroker } from "./confirmation";
+import { route, type Route } from "./route";
+import { publishResponse } from "./schemas";
+
+export function publishRoute(
+  settings: GatewaySettings,
+  publisher: Publisher,
+  idempotency: Idempotency,
+  metrics: GatewayMetrics,
+): Route {
+  return route({
+    id: "publish",
+    method: "post",
+    path: "/v1/publish",
+    summary: "Publish one event or a batch, and wait for the broker's confirm",
+    headers: {
+      "Idempotency-Key": "A request that repeats this key and its body is answered without publishing again.",
+    },
+    body: { anyOf: [JSON_EVENT_SCHEMA, { type: "array", minItems: 1, items: JSON_EVENT_SCHEMA }] },
+    response: publishResponse,
+    failures: [409, 503],
+    async answer({ body, context }) {
+      const events = parseJsonEvents(body, settings.connection.limits);
+      const publish = async () => {
+        requireBroker(publisher);
+        const { logged } = await publisher.publish(events);
+        metrics.events.inc({ source: "http" }, events.length);
+        return { published: events.length, logged };
+      };
+
+      const key = context.req.header("idempotency-key");
+      if (key === undefined) return confirmedWithin(settings.confirmTimeoutMs, publish());
+      const { result, replayed } = await confirmedWithin(
+        settings.confirmTimeoutMs,
+        idempotency.once(key, body, publish),
+      );
+      if (replayed) context.header("Idempotent-Replayed", "true");
+      return result;
+    },
+  });
+}

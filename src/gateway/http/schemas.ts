@@ -1,0 +1,63 @@
+// What the routes take and give. The same schemas validate requests and make the OpenAPI description.
+import { z } from "zod";
+import { MAX_PAGE_SIZE } from "../../../adapters/redis/presence-store";
+import { NAMESPACE_PATTERN } from "../../../adapters/wire/json-event-schema";
+import { integer } from "../../settings/values";
+import { grantSchema, tenantSchema, userSchema } from "../../tokens/claims";
+import { DEFAULT_TOKEN_TTL_SECONDS } from "../../tokens/token";
+
+const name = z.string("must be a string").min(1, "must not be empty");
+const room = z.union([name, z.int()], "must be a non-empty string or a whole number below 2^53").transform(String);
+const namespace = name.regex(new RegExp(NAMESPACE_PATTERN), "cannot hold a comma or a control character").default("/");
+const seconds = z.int("must be a whole number of seconds").positive("must be above 0");
+const count = z.int().nonnegative();
+
+export const tokenRequest = z.strictObject({
+  ...grantSchema.shape,
+  ttl: seconds.optional().describe(`How many seconds the token lasts. Default ${DEFAULT_TOKEN_TTL_SECONDS}.`),
+  exp: z.number("must be a number").optional().describe("When it expires, in seconds since 1970, in place of ttl."),
+});
+
+export const disconnectRequest = z
+  .strictObject({
+    room: room.optional(),
+    tenant: tenantSchema.optional(),
+    user: userSchema.optional(),
+    revoke: z.boolean("must be true or false").optional().describe("Also refuse the user's earlier tokens."),
+    namespace,
+  })
+  .describe("Either a room, or a tenant and a user.");
+
+export const roomQuery = z.object({ room: name, namespace });
+
+export const pageQuery = roomQuery.extend({
+  cursor: z.string().optional().describe("The cursor of the page before."),
+  limit: integer(1, MAX_PAGE_SIZE).optional(),
+});
+
+export const tenantQuery = z.object({ tenant: name.describe("A tenant, or one of its rooms.") });
+
+const logged = z.boolean().describe("Whether it is in the replay log.");
+const cursor = z.string().nullable().describe("Null on the last page.");
+
+export const publishResponse = z.object({ published: count, logged });
+export const tokenResponse = z.object({ token: z.string(), path: z.string().describe("The client's Socket.IO path.") });
+export const disconnectResponse = z.object({ revoked: z.boolean(), logged });
+export const countResponse = z.object({ sockets: count, users: count });
+export const usersResponse = z.object({ users: z.array(z.string()), cursor });
+export const socketsResponse = z.object({
+  sockets: z.array(z.object({ id: z.string(), user: z.string().nullable() })),
+  cursor,
+});
+export const placementResponse = z.object({
+  tenant: z.string(),
+  key: z.string(),
+  path: z.string(),
+  workers: z.array(z.string()).describe("The workers that have the key bound now."),
+});
+export const errorResponse = z.object({
+  code: z.string(),
+  message: z.string(),
+  index: count.optional().describe("The element of a batch that is at fault, from 0."),
+  field: z.string().optional(),
+});

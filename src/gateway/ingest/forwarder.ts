@@ -1,0 +1,131 @@
+import type { ConfirmChannel, Message } from "amqplib";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Publisher } from "../../../adapters";
+import { type ErrorCode, messageOf, WarrenError } from "../../../adapters/wire/errors";
+import { type JsonEvent, parseJsonEvents } from "../../../adapters/wire/json-event";
+import type { Logger } from "../../../adapters/wire/logger";
+import type { GatewayMetrics } from "../metrics";
+import type { GatewaySettings } from "../settings";
+import { deadLetter } from "./queues";
+
+const RETRY_DELAY_MS = 500;
+/** The publisher's verdicts on an event itself. Any other failure may pass, so the event is tried again. */
+const PERMANENT = new Set<ErrorCode>([
+  "INVALID_ROOM",
+  "INVALID_EVENT",
+  "INVALID_JSON",
+  "INVALID_PAYLOAD",
+  "PAYLOAD_TOO_LARGE",
+  "PAYLOAD_TOO_DEEP",
+  "ROOM_NAME_TOO_LONG",
+  "TOO_MANY_ROOMS",
+]);
+
+export interface IngestParts {
+  publisher: Publisher;
+  metrics: GatewayMetrics;
+  logger: Logger;
+}
+
+type Accepted = [Message, JsonEvent[]];
+type Refused = [Message, WarrenError];
+
+/**
+ * Passes one channel's deliveries on, and acknowledges them after the onward confirm.
+ *
+ * One batch is under way at a time, and whatever arrives meanwhile forms the next. So a batch that must be tried again
+ * cannot be overtaken.
+ */
+export class Forwarder {
+  private readonly waiting: Message[] = [];
+  private running: Promise<void> | undefined;
+  private stopped = false;
+
+  constructor(
+    private readonly channel: ConfirmChannel,
+    private readonly fail: (error: Error) => void,
+    private readonly settings: GatewaySettings,
+    private readonly parts: IngestParts,
+  ) {
+    channel.once("close", () => void this.stop());
+  }
+
+  add(message: Message): void {
+    this.waiting.push(message);
+    this.running ??= this.run().catch(this.fail);
+  }
+
+  /** Resolves when the batch under way has ended. The broker gives what is unacknowledged to the next gateway. */
+  async stop(): Promise<void> {
+    this.stopped = true;
+    await this.running;
+  }
+
+  private async run(): Promise<void> {
+    await new Promise(setImmediate);
+    while (this.waiting.length > 0 && !this.stopped) await this.forward(this.takeBatch());
+    this.running = undefined;
+  }
+
+  private takeBatch(): Message[] {
+    let bytes = 0;
+    const tooMany = this.waiting.findIndex(({ content }) => (bytes += content.length) > this.settings.maxBodyBytes);
+    return this.waiting.splice(0, tooMany === -1 ? this.waiting.length : Math.max(tooMany, 1));
+  }
+
+  private async forward(batch: Message[]): Promise<void> {
+    const accepted: Accepted[] = [];
+    const refused: Refused[] = [];
+    for (const message of batch) {
+      try {
+        accepted.push([message, this.parse(message)]);
+      } catch (error) {
+        if (!(error instanceof WarrenError)) throw error;
+        refused.push([message, error]);
+      }
+    }
+    if (accepted.length > 0 && !(await this.publish(accepted, refused))) return;
+    if (refused.length > 0) await this.refuse(refused);
+    this.channel.ack(batch.at(-1) as Message, true);
+  }
+
+  private parse({ content }: Message): JsonEvent[] {
+    const { maxBodyBytes, connection } = this.settings;
+    if (content.length > maxBodyBytes) {
+      const reason = `A message of ${content.length} bytes is over the limit of ${maxBodyBytes}`;
+      throw new WarrenError("PAYLOAD_TOO_LARGE", reason);
+    }
+    return parseJsonEvents(content, connection.limits);
+  }
+
+  /** Resolves to false if it was stopped first. A message that the publisher will never take joins `refused`. */
+  private async publish(accepted: Accepted[], refused: Refused[]): Promise<boolean> {
+    const events = accepted.flatMap(([, ofMessage]) => ofMessage);
+    for (let attempt = 1; !this.stopped; attempt++) {
+      try {
+        await this.parts.publisher.publish(events);
+        this.parts.metrics.events.inc({ source: "ingest" }, events.length);
+        return true;
+      } catch (error) {
+        if (error instanceof WarrenError && PERMANENT.has(error.code)) return this.isolate(accepted, refused, error);
+        if (attempt === 1) this.parts.logger.warn({ reason: messageOf(error) }, "The ingest queue is held up");
+        await sleep(RETRY_DELAY_MS);
+      }
+    }
+    return false;
+  }
+
+  private async isolate(accepted: Accepted[], refused: Refused[], error: WarrenError): Promise<boolean> {
+    for (const one of accepted) {
+      if (accepted.length === 1) refused.push([one[0], error]);
+      else if (!(await this.publish([one], refused))) return false;
+    }
+    return true;
+  }
+
+  private async refuse(refused: Refused[]): Promise<void> {
+    await deadLetter(this.channel, this.settings.connection.exchange, refused);
+    for (const [, { code }] of refused) this.parts.metrics.dropped.inc({ source: "ingest", reason: code });
+    this.parts.logger.warn({ count: refused.length, reason: refused[0]?.[1].message }, "Dead-lettered from ingest");
+  }
+}

@@ -1,0 +1,66 @@
+import { Counter, Gauge, type Registry } from "prom-client";
+import type { ClusterView } from "./cluster/view";
+import { PROBLEM_CODES } from "./cluster/problems";
+
+export type GatewayMetrics = ReturnType<typeof createMetrics>;
+
+export function createMetrics(registry: Registry) {
+  const registers = [registry];
+  return {
+    requests: new Counter({
+      name: "warren_gateway_requests_total",
+      help: "HTTP requests to the API",
+      labelNames: ["route", "status"],
+      registers,
+    }),
+    events: new Counter({
+      name: "warren_gateway_events_total",
+      help: "Events that the broker confirmed, by how they came in",
+      labelNames: ["source"],
+      registers,
+    }),
+    dropped: new Counter({
+      name: "warren_gateway_dropped_total",
+      help: "Messages that were dead-lettered (ingest) or dropped (bridge), and idempotency keys forgotten early",
+      labelNames: ["source", "reason"],
+      registers,
+    }),
+    bridgeActive: new Gauge({
+      name: "warren_gateway_bridge_active",
+      help: "1 on the gateway that forwards a prefix's Redis channels, 0 on those that stand by",
+      labelNames: ["prefix"],
+      registers,
+    }),
+  };
+}
+
+/** Gauges that are worked out when Prometheus asks. */
+export function observe(registry: Registry, isReady: () => boolean, cluster: () => ClusterView): void {
+  const registers = [registry];
+  new Gauge({
+    name: "warren_gateway_ready",
+    help: "1 when /readyz passes",
+    registers,
+    collect() {
+      this.set(Number(isReady()));
+    },
+  });
+  new Gauge({
+    name: "warren_cluster_copies",
+    help: "Workers that receive the average routed event: 1 with perfect affinity, NaN with no traffic",
+    registers,
+    collect() {
+      this.set(cluster().copies ?? NaN);
+    },
+  });
+  new Gauge({
+    name: "warren_cluster_problem",
+    help: "1 for each problem that warren status names",
+    labelNames: ["code"],
+    registers,
+    collect() {
+      const found = new Set(cluster().problems.map(({ code }) => code));
+      for (const code of PROBLEM_CODES) this.set({ code }, Number(found.has(code)));
+    },
+  });
+}
