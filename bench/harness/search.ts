@@ -1,3 +1,4 @@
+import { LATENCY_LIMIT_MS } from "../load/ledger";
 import type { Cluster } from "./cluster";
 import { step, type Load, type Step } from "./step";
 
@@ -10,6 +11,7 @@ export interface Start {
 /** The search ends when a rate that held and one that did not are this close. */
 const RESOLUTION = 1.08;
 const LOWEST_RATE = 50;
+const HOPELESS_P99_MS = 2 * LATENCY_LIMIT_MS;
 const MAX_STRIDE = 2;
 /** A publisher that uses this much of a core is taken to be the limit. */
 const SATURATED = 0.85;
@@ -59,5 +61,11 @@ export async function highestHeld(cluster: Cluster, load: Omit<Load, "rate">, st
     return attempt(rate);
   };
 
-  return run.fixedRate === undefined ? searchRate(start, attempt) : attempt(run.fixedRate, false);
+  // One hiccup of the machine would otherwise cap the whole search.
+  const attemptTwice = async (rate: number) => {
+    const first = await attempt(rate);
+    return first.held || first.p99Ms > HOPELESS_P99_MS ? first : attempt(rate);
+  };
+
+  return run.fixedRate === undefined ? searchRate(start, attemptTwice) : attempt(run.fixedRate, false);
 }

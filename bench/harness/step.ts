@@ -13,6 +13,8 @@ export interface Load {
   rate: number;
   seconds: number;
   burst?: number;
+  /** The share of the step, at its start, whose events are not timed. A backlog from it still delays the rest. */
+  leadIn?: number;
   /** Stop publishing once the rate can no longer count as held. */
   giveUp?: boolean;
   patienceMs?: number;
@@ -46,7 +48,10 @@ export async function step(cluster: Cluster, load: Load): Promise<Step> {
 
   const usedCpu = meterCpu(cluster.roles());
   const startUs = nowUs() + LEAD_US;
-  const watch = load.giveUp ? haltWhenLate(cluster, count * publishers.length * 0.01) : undefined;
+  const leadIn = load.leadIn ?? 0;
+  await clients.call.timeFrom(startUs + leadIn * load.seconds * 1e6);
+  const timedEvents = count * publishers.length * (1 - leadIn);
+  const watch = load.giveUp ? haltWhenLate(cluster, timedEvents / 100) : undefined;
   const [sent] = await Promise.all([
     Promise.all(publishers.map(({ call }) => call.publish({ startUs, rate, count, burst }))),
     load.until &&

@@ -31,6 +31,8 @@ export class Account {
 export class Ledger {
   /** Deliveries over the latency limit. */
   late = 0;
+  /** Events that were due before this are checked but not timed. */
+  timedFromUs = 0;
   private delivered = 0;
   private repeated = 0;
   private misrouted = 0;
@@ -55,11 +57,12 @@ export class Ledger {
       this.repeated++;
       return;
     }
+    this.delivered++;
+    this.lastArrivalUs = arrivalUs;
+    if (dueUs < this.timedFromUs) return;
     const latencyUs = Math.max(1, arrivalUs - dueUs);
     this.latencyUs.record(latencyUs);
     if (latencyUs > LATENCY_LIMIT_MS * 1000) this.late++;
-    this.delivered++;
-    this.lastArrivalUs = arrivalUs;
   }
 
   /**

@@ -43,6 +43,10 @@ const api = {
     for (const socket of sockets.splice(keep)) socket.drop();
   },
 
+  timeFrom(dueUs: number): void {
+    ledger.timedFromUs = dueUs;
+  },
+
   late: () => ledger.late,
 
   tally: (expected: number, patienceMs: number) => ledger.tally(expected, patienceMs),

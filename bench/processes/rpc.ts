@@ -28,8 +28,11 @@ interface Reply {
   error?: string;
 }
 
+/** V8 collects a heap some seconds after it goes quiet, which would fall into the next contender's turn. */
+const NODE_FLAGS = ["--expose-gc", "--no-memory-reducer"];
+
 export function spawnChild<Api>(script: string): Child<Api> {
-  const child = fork(join(__dirname, script), { execArgv: ["--expose-gc"], serialization: "advanced" });
+  const child = fork(join(__dirname, script), { execArgv: NODE_FLAGS, serialization: "advanced" });
   const exited = once(child, "exit");
   const waiting = new Map<number, (reply: Reply) => void>();
   let nextId = 0;

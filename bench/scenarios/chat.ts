@@ -5,6 +5,9 @@ import { visitors, type Member } from "../load/population";
 
 export const CHAT_BYTES = 350;
 
+/** A jump in the rate makes V8 grow heaps and compile again, which is not what a steady rate costs. */
+const LEAD_IN = 0.25;
+
 export const CPU_COLUMNS = { publisher: "publisher µs", broker: "broker µs", workers: "workers µs" };
 
 export interface Chat {
@@ -21,7 +24,7 @@ export function chat(run: Run, fullSockets = 4000): Chat {
   return {
     tenants,
     members,
-    load: { audiences, content: { kind: "objects", bytes: CHAT_BYTES }, seconds: run.seconds },
+    load: { audiences, content: { kind: "objects", bytes: CHAT_BYTES }, seconds: run.seconds, leadIn: LEAD_IN },
     description: `${sockets.toLocaleString("en-US")} sockets`,
   };
 }
