@@ -1,0 +1,122 @@
+import { startRedis } from "../../src/stack/redis";
+import { range, tenantSharingKeyWith, useCluster } from "../support/cluster";
+import { startRelay } from "../support/relay";
+import { drop, inspectRedis, offsetOf, RECOVERY, resumableClient, resume } from "../support/resuming";
+import { redisUrl } from "../support/services";
+import { until } from "../support/wait";
+
+const cluster = useCluster(() => ({ redisUrl: redisUrl() }));
+const epochOf = (client) => offsetOf(client)!.split(".")[1];
+
+test("a busy tenant trims its key's log: its neighbour's recovery fails truthfully, and a metric shows why", async () => {
+  const logMaxBytes = 100_000;
+  const worker = await cluster().worker({ logMaxBytes }, RECOVERY);
+  const neighbour = await resumableClient(cluster(), worker, ["acme"]);
+  const elsewhere = await resumableClient(cluster(), worker, ["globex"]);
+  expect(await worker.metric("warren_log_window_seconds")).toBe(Infinity);
+  const publisher = cluster().publisher({ logMaxBytes });
+  for (const client of [neighbour, elsewhere]) drop(client);
+  await publisher.to(["acme", "globex"]).emit("e", "missed");
+  for (const n of range(100)) await publisher.to(tenantSharingKeyWith("acme")).emit("e", n, "x".repeat(5000));
+
+  expect([await resume(neighbour, worker), await resume(elsewhere, worker)]).toEqual([false, true]);
+  await elsewhere.received(1);
+  expect(neighbour.events).toEqual([]);
+  expect(await worker.metric("warren_log_window_seconds")).toBeLessThan(60);
+  expect(await inspectRedis(cluster()).xlen(`${cluster().exchange}:v1:log:4`)).toBeLessThanOrEqual(21);
+});
+
+test("a log that was deleted and has grown again is no success", async () => {
+  const worker = await cluster().worker({}, RECOVERY);
+  const client = await resumableClient(cluster(), worker, ["acme"]);
+  const publisher = cluster().publisher();
+  drop(client);
+  await publisher.to("acme").emit("e", 0);
+  await inspectRedis(cluster()).del(`${cluster().exchange}:v1:log:4`);
+  await publisher.to("acme").emit("e", 1);
+  expect(await resume(client, worker)).toBe(false);
+});
+
+test.each([
+  ["empty", false],
+  ["from an old snapshot", true],
+])(
+  "after Redis comes back %s, old offsets fail, live events are no repeats, and recovery works again",
+  async (_name, keepSnapshot) => {
+    const redis = await startRedis();
+    cluster().defer(() => redis.stop());
+    const worker = await cluster().worker({ redisUrl: redis.url }, RECOVERY);
+    const publisher = cluster().publisher({ redisUrl: redis.url });
+    const [away, staying] = [
+      await resumableClient(cluster(), worker, ["acme"]),
+      await resumableClient(cluster(), worker, ["acme"]),
+    ];
+    await publisher.to("acme").emit("e", 0);
+    await away.received(1);
+    drop(away);
+    await inspectRedis(cluster(), redis.url).save();
+    await publisher.to("acme").emit("e", 1);
+    await staying.received(2);
+    const epoch = epochOf(staying);
+
+    await redis.restart({ keepSnapshot });
+    let sent = 2;
+    await until(async () => (await publisher.to("acme").emit("e", sent++)).logged);
+    await until(() => worker.metric("warren_log_up"));
+    expect(await resume(away, worker)).toBe(false);
+    await staying.received(sent);
+    expect(staying.values()).toEqual(range(sent));
+
+    // Each writer that had to skip the log starts an epoch, so the last of them may still be to come.
+    await until(async () => {
+      await until(() => ![undefined, epoch].includes(epochOf(staying)));
+      drop(staying);
+      return resume(staying, worker);
+    });
+  },
+);
+
+test("a frozen Redis stops neither events nor connects, and no recovery across that time succeeds", async () => {
+  const relay = await startRelay(redisUrl());
+  cluster().defer(() => relay.close());
+  const worker = await cluster().worker({ redisUrl: relay.url }, RECOVERY);
+  const publisher = cluster().publisher({ redisUrl: relay.url });
+  const strict = cluster().publisher({ redisUrl: relay.url, requireLog: true });
+  const away = await resumableClient(cluster(), worker, ["acme"]);
+  await publisher.to("acme").emit("e", "warm");
+  await away.received(1);
+  drop(away);
+
+  relay.freeze();
+  const client = await cluster().client(worker, ["acme", "globex"]);
+  for (const n of range(20))
+    expect(await publisher.to(["acme", "globex"][n % 2]).emit("e", n)).toEqual({ logged: false });
+  await expect(strict.to("initech").emit("e", "refused")).rejects.toMatchObject({ code: "LOG_UNAVAILABLE" });
+  await client.received(20);
+
+  // The append that timed out gets through now, and must not be delivered a second time.
+  relay.thaw();
+  await until(() => worker.metric("warren_log_up"));
+  expect(await resume(away, worker)).toBe(false);
+  await until(async () => (await publisher.to("nobody").emit("e")).logged);
+  await publisher.to("acme").emit("e", 20);
+  await client.received(21);
+  expect(client.values()).toEqual(range(21));
+});
+
+test("a publisher without Redis warns when the workers have it", async () => {
+  await cluster().worker();
+  const warn = jest.fn();
+  cluster().publisher({ redisUrl: undefined, logger: { warn, info() {}, debug() {}, error() {} } });
+  await until(() => warn.mock.calls.length > 0);
+  expect(warn).toHaveBeenCalledWith({ code: "LOG_UNAVAILABLE" }, expect.stringContaining("no redisUrl"));
+});
+
+test("without Redis, connectionStateRecovery recovers nothing and adds nothing", async () => {
+  const worker = await cluster().worker({ redisUrl: undefined }, RECOVERY);
+  const client = await cluster().client(worker, ["acme"]);
+  worker.io.to("acme").emit("e", "text");
+  expect(await client.received(1)).toEqual([["e", "text"]]);
+  drop(client);
+  expect(await resume(client, worker)).toBe(false);
+});

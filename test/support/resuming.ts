@@ -1,0 +1,69 @@
+import { Redis } from "ioredis";
+import { MemoryBus } from "../../adapters/amqp/memory-bus";
+import type { Cluster, TestClient, TestWorker } from "./cluster";
+import { redisUrl } from "./services";
+import { nextEvent, until } from "./wait";
+
+export const RECOVERY = { connectionStateRecovery: {} };
+
+/** A client that has its first offset, without which it cannot resume. */
+export async function resumableClient(
+  cluster: Cluster,
+  worker: { url: string },
+  rooms: string[],
+  options = {},
+): Promise<TestClient> {
+  const client = await cluster.client(worker, rooms, options);
+  await until(() => offsetOf(client)?.startsWith("1."), "an offset");
+  return client;
+}
+
+export function offsetOf({ socket }: TestClient): string | undefined {
+  return (socket as any)._lastOffset;
+}
+
+/** Ends the connection as a network fault does. */
+export function drop({ socket }: TestClient): void {
+  socket.io.engine.close();
+}
+
+/** The client gives up on its connection, and the worker never hears of it. */
+export function abandon(client: TestClient): void {
+  const { transport } = client.socket.io.engine as any;
+  const { ws } = transport;
+  ws.onmessage = ws.onclose = null;
+  transport.ws = { close: () => undefined, send: () => undefined };
+  drop(client);
+}
+
+/** Connects again, perhaps elsewhere, and returns whether the session was recovered. */
+export async function resume({ socket }: TestClient, worker: Pick<TestWorker, "url">): Promise<boolean> {
+  if (socket.connected) await nextEvent(socket, "disconnect");
+  Object.assign(socket.io, { uri: worker.url });
+  Object.assign(socket.io.opts, { hostname: undefined, port: undefined });
+  socket.connect();
+  await nextEvent(socket, "connect");
+  return Boolean(socket.recovered);
+}
+
+export function inspectRedis(cluster: Cluster, url = redisUrl()): Redis {
+  const redis = new Redis(url).on("error", () => undefined);
+  cluster.defer(() => redis.disconnect());
+  return redis;
+}
+
+/** The in-process bus, with a say in when each batch reaches each worker, if ever. */
+export class FaultyBus extends MemoryBus {
+  meddle = (deliver: () => void): void => deliver();
+
+  override openInbox(options: any, handlers: any) {
+    return super.openInbox(options, {
+      ...handlers,
+      message: (message, key, done) => {
+        if (key === "heartbeat" || key.startsWith("worker:")) return handlers.message(message, key, done);
+        done();
+        this.meddle(() => handlers.message(message, key, () => undefined));
+      },
+    });
+  }
+}

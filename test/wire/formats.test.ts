@@ -1,0 +1,177 @@
+import fc from "fast-check";
+import { decodeBatch, encodeBatch } from "../../adapters/wire/batch";
+import { decodeCommand, encodeCommand } from "../../adapters/wire/command";
+import { WarrenError } from "../../adapters/wire/errors";
+import { decodeHeartbeat } from "../../adapters/wire/heartbeat";
+import { DEFAULT_LIMITS } from "../../adapters/wire/limits";
+import { decodeEntry, EntryDraft } from "../../adapters/wire/log-entry";
+import { decodePayload, encodePayload, jsonPayload } from "../../adapters/wire/payload";
+import { formatCursor, parseCursor } from "../../adapters/wire/position";
+import { encodeRecord } from "../../adapters/wire/record";
+import { decodeSession } from "../../adapters/wire/session";
+
+const SEEDED = { seed: 20261225, numRuns: 500 };
+const SENDER = "0123456789ab";
+
+const anyText = fc.oneof(fc.string(), fc.string({ unit: "binary" }), fc.constant("\ud800"));
+const room = fc.oneof(anyText, fc.integer());
+const json = fc.jsonValue({ maxDepth: 3 }).map((value) => JSON.parse(JSON.stringify(value)));
+const event = fc.record({
+  namespace: fc.constantFrom("/", "/shop", "/café"),
+  rooms: fc.array(room, { maxLength: 3 }),
+  except: fc.array(room, { maxLength: 1 }),
+  flags: fc.nat(7),
+  key: fc.nat(256),
+  args: fc.array(
+    fc.oneof(
+      json,
+      fc.uint8Array().map((bytes) => Buffer.from(bytes)),
+    ),
+    { maxLength: 3 },
+  ),
+});
+const header = fc.record({
+  sender: fc.constant(SENDER),
+  serial: fc.nat(),
+  emittedAt: fc.integer({ min: 0, max: 2 ** 47 }),
+  sequence: fc.constantFrom<any>(undefined, "failed", {
+    epoch: 2 ** 50,
+    stamp: 2 ** 50 + 999,
+    headBefore: (key) => 2 ** 50 + key,
+  }),
+});
+
+const encode = (each: any) =>
+  encodeRecord(each, encodePayload(["e", ...each.args], each.namespace, DEFAULT_LIMITS), each.flags, each.key);
+const plain = ({ namespace, rooms, except, flags, key, ...payload }: any) => ({
+  namespace,
+  rooms,
+  except,
+  flags,
+  key,
+  args: decodePayload(payload).slice(1),
+});
+const message = fc
+  .tuple(header, fc.array(event, { minLength: 1, maxLength: 4 }))
+  .map(([head, events]) => encodeBatch(head, events.map(encode)));
+
+describe("a batch", () => {
+  test("decodes to what was encoded", () => {
+    fc.assert(
+      fc.property(header, fc.array(event), (head, events) => {
+        const { records, sequence, ...rest } = decodeBatch(encodeBatch(head, events.map(encode)));
+        expect(records.map(plain)).toEqual(events);
+        expect({ ...rest, sequence: head.sequence }).toEqual(head);
+        if (typeof sequence !== "object") return void expect(sequence).toBe(head.sequence);
+        expect([sequence.epoch, sequence.stamp, sequence.headBefore(0), sequence.headBefore(256)]).toEqual(
+          [0, 999, 0, 256].map((n) => 2 ** 50 + n),
+        );
+      }),
+      SEEDED,
+    );
+  });
+
+  test("is refused whole when it is cut short anywhere", () => {
+    fc.assert(
+      fc.property(message, fc.nat(), (bytes, cut) => {
+        expect(() => decodeBatch(bytes.subarray(0, cut % bytes.length))).toThrow(WarrenError);
+      }),
+      SEEDED,
+    );
+  });
+
+  test("with any bytes changed is read or refused with a code, and nothing else", () => {
+    let refused = 0;
+    fc.assert(
+      fc.property(message, fc.array(fc.tuple(fc.nat(), fc.nat(255)), { minLength: 1 }), (bytes, changes) => {
+        for (const [at, value] of changes) bytes[at % bytes.length] = value;
+        try {
+          decodeBatch(bytes);
+        } catch (error: any) {
+          refused++;
+          expect(["MALFORMED_MESSAGE", "UNSUPPORTED_VERSION"]).toContain(error.code);
+        }
+      }),
+      { ...SEEDED, numRuns: 3000 },
+    );
+    expect(refused).toBeGreaterThan(500);
+  });
+});
+
+test("a log entry gives each record its serial and its stamp", () => {
+  fc.assert(
+    fc.property(fc.array(event), fc.nat(), (events, serial) => {
+      const entry = new EntryDraft(SENDER, serial);
+      events.forEach((each, i) => entry.add(i * 3, encode(each)));
+      const decoded = decodeEntry(entry.encode(), 1000).map(({ record, ...rest }) => ({
+        ...rest,
+        record: plain(record),
+      }));
+      expect(decoded).toEqual(
+        events.map((record, i) => ({ record, sender: SENDER, serial: serial + i * 3, stamp: 1000 + i * 3 })),
+      );
+    }),
+    { ...SEEDED, numRuns: 100 },
+  );
+});
+
+test("a cursor survives its text, and other text is no cursor", () => {
+  fc.assert(
+    fc.property(fc.integer({ min: 1, max: 2 ** 51 }), fc.nat(), fc.nat(), anyText, (epoch, ahead, serial, noise) => {
+      const cursor = { epoch, stamp: epoch + ahead, worker: SENDER, serial };
+      expect(parseCursor(formatCursor(cursor))).toEqual(cursor);
+      expect(parseCursor(noise)).toBeUndefined();
+    }),
+    SEEDED,
+  );
+});
+
+test("a heartbeat of any other shape is refused with a code", () => {
+  const shapes = fc.record({ version: fc.constantFrom(1, 2), type: fc.constantFrom("report", "other"), worker: json });
+  fc.assert(
+    fc.property(fc.oneof(json, shapes), (value) => {
+      expect(() => decodeHeartbeat(Buffer.from(JSON.stringify(value)))).toThrow(WarrenError);
+    }),
+    SEEDED,
+  );
+});
+
+// Queues and Redis hold these bytes across an upgrade, so every later version has to read them as they stand here.
+describe("version 1", () => {
+  const RECORD = "01000400040000000700000061636d655b2265222c315d";
+  const acme = { namespace: "/", rooms: ["acme"], except: [], flags: 0, key: 4, args: [1] };
+
+  test("of a batch", () => {
+    const hex = `f70100${SENDER}07000000000009000000000001000000${RECORD}`;
+    const head = { sender: SENDER, serial: 7, emittedAt: 9, sequence: undefined };
+    expect(encodeBatch(head, [encodeRecord(acme, jsonPayload("e", "1"), 0, 4)]).toString("hex")).toBe(hex);
+    expect(decodeBatch(Buffer.from(hex, "hex")).records.map(plain)).toEqual([acme]);
+  });
+
+  test("of a command", () => {
+    const body = Buffer.from('\x01\x25\0\0\x003[{"type":"disconnect","close":true}]', "latin1");
+    expect(encodeCommand({ type: "disconnect", close: true }).body).toEqual(body);
+    expect(decodeCommand({ kind: 4, body })).toEqual({ type: "disconnect", close: true });
+  });
+
+  test("of a log entry", () => {
+    const [logged] = decodeEntry(Buffer.from(`01${SENDER}07000000000002000000${RECORD}`, "hex"), 100);
+    expect({ ...logged, record: plain(logged.record) }).toEqual({
+      record: acme,
+      sender: SENDER,
+      serial: 9,
+      stamp: 102,
+    });
+  });
+
+  test("of a cursor", () => {
+    expect(parseCursor(`1.z.2.${SENDER}.10`)).toEqual({ epoch: 35, stamp: 37, worker: SENDER, serial: 36 });
+  });
+
+  test("is all that is read", () => {
+    const future = expect.objectContaining({ code: "UNSUPPORTED_VERSION" });
+    expect(() => decodeBatch(Buffer.from("f702", "hex"))).toThrow(future);
+    expect(() => decodeEntry(Buffer.from("02", "hex"), 0)).toThrow(future);
+    expect(() => decodeSession('{"version":2}')).toThrow(future);
+  });
+});
