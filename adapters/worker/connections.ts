@@ -7,3 +7,10 @@ export type Connection = Socket["conn"];
 export function connectionsOf(io: Server): Record<string, Connection> {
   return (io.engine as unknown as { clients: Record<string, Connection> }).clients;
 }
+
+/** Closes a connection without waiting for its client. */
+export function abandon(connection: Connection): void {
+  // A polling transport that is already closing would wait 30 s for a request in which to say goodbye.
+  (connection.transport as unknown as { shouldClose?: (() => void) | null }).shouldClose?.();
+  connection.close(true);
+}

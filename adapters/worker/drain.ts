@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Server } from "socket.io";
-import { connectionsOf } from "./connections";
+import { abandon, connectionsOf } from "./connections";
 import type { ResolvedWorkerOptions } from "./options";
 
 const TICK_MS = 20;
@@ -24,9 +24,5 @@ export async function drainConnections(io: Server, options: ResolvedWorkerOption
   for (const connection of Object.values(connectionsOf(io))) connection.close();
   const deadline = Math.min(performance.now() + lastWritesMs, start + options.drainTimeoutMs);
   while (io.engine.clientsCount > 0 && performance.now() < deadline) await sleep(TICK_MS);
-  for (const connection of Object.values(connectionsOf(io))) {
-    connection.close(true);
-    // That does nothing to a polling transport that already waits for a request in which to say goodbye.
-    if (connection.readyState !== "closed") connection.transport.emit("close");
-  }
+  Object.values(connectionsOf(io)).forEach(abandon);
 }

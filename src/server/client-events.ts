@@ -1,10 +1,11 @@
 import type { Logger } from "pino";
 import type { Event } from "socket.io";
 import { ClientError, failureOf, INTERNAL_FAILURE, type ClientSocket } from "./client";
+import type { Inbound } from "./inbound";
 import type { Sessions } from "./sessions";
 
 /** Returns the `connection` listener that answers every event of a client with `{ ok }`, if it asked for an ack. */
-export function answerClientEvents(sessions: Sessions, logger: Logger): (socket: ClientSocket) => void {
+export function answerClientEvents(sessions: Sessions, inbound: Inbound | undefined, logger: Logger) {
   async function handle(socket: ClientSocket, name: unknown, args: unknown[]): Promise<void> {
     switch (name) {
       case "subscribe":
@@ -21,6 +22,8 @@ export function answerClientEvents(sessions: Sessions, logger: Logger): (socket:
   // The last middleware, where `onAny` would run before the limits of `attachWorker`.
   function onEvent(this: ClientSocket, [name, ...args]: Event): void {
     if (!this.connected) return;
+    if (inbound?.handles(name)) return inbound.forward(this, name, args);
+
     const ack = typeof args.at(-1) === "function" ? (args.pop() as (reply: object) => void) : undefined;
     handle(this, name, args).then(
       () => ack?.({ ok: true }),
@@ -32,5 +35,12 @@ export function answerClientEvents(sessions: Sessions, logger: Logger): (socket:
     );
   }
 
-  return (socket) => void socket.use(onEvent.bind(socket));
+  function onDisconnect(this: ClientSocket, reason: string): void {
+    inbound?.disconnected(this, reason);
+  }
+
+  return (socket: ClientSocket): void => {
+    socket.use(onEvent.bind(socket));
+    if (inbound) inbound.connected(socket.on("disconnect", onDisconnect));
+  };
 }

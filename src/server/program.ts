@@ -4,6 +4,7 @@ import { SettingsError, type Environment } from "../settings/environment";
 import { createLogger } from "../settings/program";
 import { startServer } from "./server";
 import { readWorkerSettings } from "./settings";
+import { startOwnGateway } from "./standalone";
 
 const VARIABLE_AT_FAULT: Record<string, string> = { BROKER_REFUSED: "AMQP_URL", EXCHANGE_MISMATCH: "AMQP_EXCHANGE" };
 
@@ -16,12 +17,14 @@ export async function runWorker(environment: Environment): Promise<never> {
 
   const bus = settings.standalone ? createMemoryBus() : undefined;
   const server = await startServer(settings, { logger, bus });
+  const gateway = bus && (await startOwnGateway(environment, settings, { logger, bus, clientPort: server.port }));
   logger.info({ host: settings.host, port: server.port, adminPort: server.adminPort }, "Listening");
 
   const ready = server.ready().then(() => logger.info("Ready"), blameSetting);
   await Promise.race([signalled, ready]);
   await signalled;
 
+  await gateway?.close();
   await server.stop();
   logger.info("Stopped");
   // A frozen broker or client may still hold a connection open.

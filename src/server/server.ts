@@ -4,12 +4,16 @@ import type { Logger } from "pino";
 import { collectDefaultMetrics, Registry } from "prom-client";
 import { Server } from "socket.io";
 import { attachWorker, createAdapter, type MemoryBus } from "../../adapters";
+import { createRevocations } from "../../adapters/redis/revocations";
+import { attachPresence } from "../../adapters/worker/presence";
 import { listen } from "../settings/listen";
 import { createTokenVerifier } from "../tokens/token";
 import { createAdminServer } from "./admin";
 import { answerClientEvents } from "./client-events";
 import { closeExpiredSockets } from "./expiry";
 import { authenticateSockets } from "./handshake";
+import { createInbound } from "./inbound";
+import { revocationCheck } from "./revocation";
 import { Sessions } from "./sessions";
 import type { WorkerSettings } from "./settings";
 
@@ -56,14 +60,21 @@ export async function startServer(
   });
   const worker = attachWorker(io, { ...settings.worker, logger, registry });
 
+  const redis = connection.redisUrl
+    ? { redisUrl: connection.redisUrl, exchange: connection.exchange, logger }
+    : undefined;
+  const presence = redis && settings.presence && attachPresence(io, { ...redis, ...settings.presence });
+  const revocations = redis && createRevocations(redis);
+  const inbound = createInbound(settings.inbound, connection, { logger, registry });
+
   const sessions = new Sessions({
     verifyToken: createTokenVerifier(settings.tokens),
-    isRevoked: () => Promise.resolve(false),
+    isRevoked: revocationCheck(revocations, registry),
     limits: connection.limits,
     maxRoomsPerSocket: settings.maxRoomsPerSocket,
   });
   io.use(authenticateSockets(sessions, logger, registry));
-  io.on("connection", answerClientEvents(sessions, logger));
+  io.on("connection", answerClientEvents(sessions, inbound, logger));
   closeExpiredSockets(io, sessions, registry);
 
   const admin = createAdminServer(worker, adapter, registry);
@@ -73,7 +84,9 @@ export async function startServer(
     ready: () => adapter.ready(),
     async stop() {
       await worker.drain();
-      await Promise.race([io.close(), sleep(CLOSE_TIMEOUT_MS, undefined, { ref: false })]);
+      // Side by side: `io.close()` waits for frozen clients, and the drain has already disconnected every socket.
+      const closed = Promise.allSettled([io.close(), inbound?.close(), presence?.close(), revocations?.close()]);
+      await Promise.race([closed, sleep(CLOSE_TIMEOUT_MS, undefined, { ref: false })]);
       admin.close();
     },
   };

@@ -7,6 +7,7 @@ import { readEnvironment, SettingsError, type Environment } from "../settings/en
 import { programVariables } from "../settings/program";
 import { tokenSettings, verifyingVariables } from "../settings/tokens";
 import { flag, integer, list, milliseconds, port, text } from "../settings/values";
+import { inboundVariables } from "./inbound";
 
 const ADMIN_PORT_OFFSET = 1000;
 const MAX_PORT = 65_535;
@@ -18,6 +19,7 @@ export const workerVariables = {
   ...programVariables,
   ...connectionVariables,
   ...verifyingVariables,
+  ...inboundVariables,
   NODE_ENV: text().optional(),
   STANDALONE: flag().optional(),
   PORT: port().default(3000),
@@ -31,6 +33,8 @@ export const workerVariables = {
   MAX_BACKLOG_BYTES: integer(1).optional(),
   MAX_QUEUE_BYTES: integer(1).optional(),
   RECOVERY_WINDOW_MS: milliseconds(1).default(120_000),
+  PRESENCE: flag().default(true),
+  PRESENCE_LEASE_MS: milliseconds(1000).optional(),
 
   ALLOW_EIO3: flag().default(false),
   ALLOWED_ORIGINS: list(text().regex(ORIGIN_PATTERN, "must list origins like https://example.com")).optional(),
@@ -72,6 +76,8 @@ export function readWorkerSettings(environment: Environment) {
     tokens: tokenSettings({ ...values, JWT_SECRET: values.JWT_SECRET ?? madeSecret }),
     maxRoomsPerSocket: values.MAX_ROOMS_PER_SOCKET,
     connection: connectionSettings(values),
+    presence: values.PRESENCE ? { leaseMs: values.PRESENCE_LEASE_MS } : undefined,
+    inbound: { INBOUND_EVENTS: values.INBOUND_EVENTS, INBOUND_LIFECYCLE: values.INBOUND_LIFECYCLE },
     adapter: {
       cell: values.CELL,
       unbindDelayMs: values.UNBIND_DELAY_MS,
