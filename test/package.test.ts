@@ -1,0 +1,11 @@
+import { execFileSync } from "node:child_process";
+import { join } from "node:path";
+import { name, version } from "../package.json";
+import { testInstalledPackage } from "./support/consumer";
+
+describe("installed from npm pack", () => {
+  testInstalledPackage((folder) => {
+    execFileSync("npm", ["pack", "--ignore-scripts", "--pack-destination", folder], { stdio: "pipe" });
+    return join(folder, `${name}-${version}.tgz`);
+  });
+});

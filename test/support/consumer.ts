@@ -1,0 +1,66 @@
+import { execFileSync } from "node:child_process";
+import { writeFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { temporaryFolder } from "../../src/stack/folder";
+import { runStackCommand } from "./stack-command";
+
+const TYPED_PROGRAM = `
+import { Server } from "socket.io";
+import { attachWorker, createAdapter, createPublisher } from "socket.io-warren";
+import { affinityPath } from "socket.io-warren/routing-key";
+
+attachWorker(new Server({ adapter: createAdapter({ url: "amqp://127.0.0.1" }) }), { name: "worker-1" });
+export const sent: Promise<{ logged: boolean }> = createPublisher({ url: "amqp://127.0.0.1" }).to("acme").emit("hi");
+// @ts-expect-error This would pass if the types were missing.
+affinityPath(42);
+`;
+
+/** Declares the tests of an empty project into which npm installs `source(folder)`. */
+export function testInstalledPackage(source: (folder: string) => string): void {
+  const folder = temporaryFolder("consumer");
+  const run = (command: string, ...args: string[]) =>
+    execFileSync(command, args, { cwd: folder.path, encoding: "utf8", stdio: "pipe" }).trim();
+  const warren = join(folder.path, "node_modules/.bin/warren");
+
+  beforeAll(() => {
+    writeFileSync(join(folder.path, "package.json"), "{}");
+    run("npm", "install", "--prefer-offline", "--no-audit", "--no-fund", source(folder.path));
+  });
+  afterAll(folder.remove);
+
+  test("require and import both work", () => {
+    const use =
+      "console.log(typeof createAdapter, typeof createPublisher, typeof attachWorker, routingKey('tenant-42'))";
+    const library = "{ createAdapter, createPublisher, attachWorker }";
+    const required = `const ${library} = require("socket.io-warren"), { routingKey } = require("socket.io-warren/routing-key"); ${use}`;
+    const imported = `import ${library} from "socket.io-warren"; import { routingKey } from "socket.io-warren/routing-key"; ${use}`;
+    expect(run(process.execPath, "-e", required)).toBe("function function function w:05");
+    expect(run(process.execPath, "--input-type=module", "-e", imported)).toBe("function function function w:05");
+  });
+
+  test("the types serve CommonJS and ES modules", () => {
+    const files = ["program.cts", "program.mts"];
+    for (const file of files) writeFileSync(join(folder.path, file), TYPED_PROGRAM);
+    const flags = ["--noEmit", "--strict", "--module", "nodenext", "--types", "node"];
+    expect(run(process.execPath, resolve("node_modules/typescript/bin/tsc"), ...flags, ...files)).toBe("");
+  });
+
+  test("the warren command runs", () => {
+    expect(run(warren, "key", "tenant-42")).toContain("w:05");
+    expect(run(warren, "nginx", "--affinity", "a=10.0.0.1:3000")).toContain("server 10.0.0.1:3000");
+  });
+
+  test("warren stack serves its dashboard, the commands that it prints work, and Ctrl-C leaves nothing", async () => {
+    const stack = await runStackCommand(warren, ["stack"], folder.path);
+    try {
+      await stack.waitFor("Ctrl-C");
+      expect(await (await fetch(stack.cluster().gatewayUrl)).text()).toMatch(/^<!doctype html>/i);
+      expect(await stack.pasteCommands()).toContain('{"text":"hi"}');
+      process.kill(-stack.child.pid, "SIGINT");
+      expect(await stack.child.exited).toEqual({ code: 0, signal: null });
+      expect(stack.leftovers()).toEqual([]);
+    } finally {
+      await stack.end();
+    }
+  });
+}
