@@ -1,0 +1,120 @@
+import { EventEmitter } from "node:events";
+import { AwayConnections } from "../../../adapters/worker/return-home";
+import { SILENT } from "../../../adapters/wire/logger";
+import { startNginx, freePort } from "../../../src/stack";
+import { uniqueExchange } from "../../support/services";
+import { until } from "../../support/wait";
+import { afterTest, connected, openClient } from "../../support/worker";
+import { startApplication } from "./application";
+
+describe("over an hour on a simulated clock", () => {
+  const TICK_MS = 200;
+  const owner = { id: "1", name: "two", state: "ready" };
+
+  /** Returns the second at which each client was sent away. One that bounces is back a second later. */
+  function simulate({ clients = 50, bouncesUntilMs = 0, peers = (() => [owner]) as any, header = "two" }) {
+    let now = 0;
+    const clock = jest.spyOn(performance, "now").mockImplementation(() => now);
+    const away = new AwayConnections("one", SILENT);
+    const sentAt: number[] = [];
+    const arrivals: number[] = Array(clients).fill(0);
+    const close = () => {
+      sentAt.push(now / 1000);
+      if (now < bouncesUntilMs) arrivals.push(now + 1000);
+    };
+    for (; now < 3_600_000; now += TICK_MS) {
+      for (; arrivals[0] <= now; arrivals.shift()) {
+        away.arrived(Object.assign(new EventEmitter(), { request: { headers: { "x-warren-owner": header } }, close }));
+      }
+      away.sendHome(peers(now), 10);
+      clock.mockClear();
+    }
+    clock.mockRestore();
+    return { sentAt, left: away.size };
+  }
+
+  test("sends one client ahead, then the rest at the given pace", () => {
+    const { sentAt, left } = simulate({ clients: 26 });
+    expect(sentAt).toEqual([3, ...Array(10).fill(6), ...Array(10).fill(6.2), ...Array(5).fill(6.4)]);
+    expect(left).toBe(0);
+  });
+
+  test.each([1, 50])("disturbs one of %i clients ever more rarely while NGINX cannot reach the owner", (clients) => {
+    expect(simulate({ clients, bouncesUntilMs: Infinity })).toEqual({
+      sentAt: [3, 14, 55, 216, 857, 2658],
+      left: clients,
+    });
+  });
+
+  test("goes on once NGINX reaches the owner, and at once if the owner restarts", () => {
+    expect(simulate({ clients: 2, bouncesUntilMs: 10_000 })).toEqual({ sentAt: [3, 14, 17], left: 0 });
+    const peers = (ms: number) => [{ ...owner, id: ms < 100_000 ? "1" : "2" }];
+    expect(simulate({ clients: 1, bouncesUntilMs: 100_000, peers }).sentAt).toEqual([3, 14, 55, 103]);
+  });
+
+  test.each(["starting", "blocked", "draining"])("sends nobody to an owner that is %s", (state) => {
+    expect(simulate({ peers: () => [{ ...owner, state }] })).toEqual({ sentAt: [], left: 50 });
+  });
+
+  test.each(["two,one", "one", ""])('a client whose owner is "%s" is at home', (header) => {
+    expect(simulate({ header })).toEqual({ sentAt: [], left: 0 });
+  });
+});
+
+test("behind NGINX, clients fail over while their owner is down and return once it is ready", async () => {
+  const exchange = uniqueExchange();
+  const one = await startApplication({ exchange, name: "one", returnHome: true });
+  const port = await freePort();
+  const nginx = await startNginx({
+    affinity: [
+      { name: "one", host: "127.0.0.1", port: one.port },
+      { name: "two", host: "127.0.0.1", port },
+    ],
+  });
+  afterTest(() => nginx.stop());
+  const paths = Array.from({ length: 16 }, (_, n) => `/w/${n.toString(16)}0/socket.io/`);
+  const clients = await Promise.all(
+    paths.map((path) => connected(openClient(nginx.url, { path, reconnection: true, reconnectionDelay: 50 }))),
+  );
+  const away = one.worker.away();
+  expect(away).toBeGreaterThan(0);
+  await until(() => one.adapter.report().away === away);
+  expect(await one.registry.metrics()).toContain(`warren_sockets_away ${away}`);
+
+  const two = await startApplication({ exchange, name: "two", port });
+  await until(() => two.io.engine.clientsCount === away && clients.every((c) => c.connected), "the return", 90_000);
+  expect([one.worker.away(), two.worker.away(), one.io.engine.clientsCount]).toEqual([0, 0, 16 - away]);
+});
+
+test("without replay, a client that is away is counted but not moved unless that is asked for", async () => {
+  const exchange = uniqueExchange();
+  await startApplication({ exchange, name: "home" });
+  const [plain, eager] = [await startApplication({ exchange }), await startApplication({ exchange, returnHome: true })];
+  const extraHeaders = { "X-Warren-Owner": "home" };
+  const stays = await connected(openClient(plain.url, { extraHeaders }));
+  await until(() => plain.adapter.report().away === 1);
+  const moves = await connected(openClient(eager.url, { extraHeaders }));
+
+  await until(() => !moves.connected);
+  expect(await stays.emitWithAck("echo", 1)).toBe(1);
+  stays.close();
+  await until(() => plain.worker.away() === 0);
+});
+
+test("clients of the default pool are reported as legacy while they stay", async () => {
+  const { url, adapter } = await startApplication();
+  await connected(openClient(url, { extraHeaders: { "X-Warren-Owner": "one" } }));
+  const legacy = await connected(openClient(url, { transports: ["polling", "websocket"] }));
+  await until(() => adapter.report().legacy === 1);
+  legacy.close();
+  await until(() => adapter.report().legacy === 0);
+});
+
+test("a polling client is away from the moment that NGINX names another owner", async () => {
+  const { url, worker } = await startApplication();
+  const poll = `${url}/w/4c/socket.io/?EIO=4&transport=polling`;
+  const { sid } = JSON.parse((await (await fetch(poll, { headers: { "X-Warren-Owner": "one" } })).text()).slice(1));
+  expect(worker.away()).toBe(0);
+  await fetch(`${poll}&sid=${sid}`, { method: "POST", body: "40", headers: { "X-Warren-Owner": "two" } });
+  expect(worker.away()).toBe(1);
+});

@@ -1,0 +1,67 @@
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { gatewayVariables } from "../../src/gateway/settings";
+import { readWorkerSettings, workerVariables } from "../../src/server/settings";
+
+const base = { AMQP_URL: "amqp://127.0.0.1", JWT_SECRET: "s".repeat(32) };
+const read = (more: object) => readWorkerSettings({ ...base, ...more });
+
+test("quotes, spaces, a carriage return, upper case and empty values give the clean result", () => {
+  const clean = { AMQP_URL: "amqp://a,amqp://b", PORT: "80", ALLOW_EIO3: "true", ROUTING: "broadcast" };
+  const messy = { PORT: " '80'\r", ALLOW_EIO3: "Yes", ROUTING: '"BROADCAST"', REDIS_URL: '""', MAX_SOCKETS: " " };
+  for (const AMQP_URL of ['"amqp://a, amqp://b,"', '"amqp://a", "amqp://b"']) {
+    expect(read({ ...messy, AMQP_URL })).toEqual(read(clean));
+  }
+  expect(read(clean)).toMatchObject({ port: 80, adminPort: 1080, connection: { url: ["amqp://a", "amqp://b"] } });
+});
+
+test.each([
+  [{ PORT: "80a" }, "PORT must be a whole number from 0 to 65535"],
+  [{ PORT: "65000" }, "ADMIN_PORT is required"],
+  [{ ADMIN_PORT: "3000" }, "ADMIN_PORT must differ"],
+  [{ HOST: "localhost:3000" }, "HOST must be a host name"],
+  [{ UNBIND_DELAY_MS: "20s" }, "UNBIND_DELAY_MS must be a whole number"],
+  [{ DRAIN_TIMEOUT_MS: "99999999999" }, "DRAIN_TIMEOUT_MS must be a whole number"],
+  [{ AMQP_URL: "user:hunter2@broker" }, "AMQP_URL must be a URL"],
+  [{ AMQP_URL: "amqp://user:hunter2#@broker" }, "percent-encoded"],
+  [{ REDIS_URL: "amqp://:hunter2@cache" }, "REDIS_URL must be a URL"],
+  [{ JWT_SECRET: "hunter2" }, "JWT_SECRET must be at least 32 bytes"],
+  [{ JWT_SECRET: "" }, "JWT_SECRET or JWKS_URL is required"],
+  [{ WORKER_NAME: "a.b" }, "WORKER_NAME must be"],
+  [{ ALLOW_EIO3: "maybe" }, "ALLOW_EIO3 must be true or false"],
+  [{ ALLOWED_ORIGINS: "example.com" }, "ALLOWED_ORIGINS must list origins"],
+  [{ AMQP_CA_FILE: join(__dirname, "missing.pem") }, "AMQP_CA_FILE must name a file that can be read"],
+  [{ AMQP_CA_FILE: join(__dirname, "../../LICENSE") }, "AMQP_CA_FILE must name a file in PEM format"],
+  [{ REPLAY_REQUIRE_LOG: "true" }, "REPLAY_REQUIRE_LOG needs REDIS_URL"],
+  [{ AMQP_URL: "", NODE_ENV: "production" }, "set STANDALONE=true"],
+  [{ STANDALONE: "true" }, "cannot be combined with AMQP_URL"],
+])("%j is refused with a message that names the variable and no secret", (more, message) => {
+  expect(() => read(more)).toThrow(message);
+  expect(() => read(more)).not.toThrow("hunter2");
+});
+
+test("only the single-process mode makes up a secret", () => {
+  const alone = readWorkerSettings({ NODE_ENV: "production", STANDALONE: "true" });
+  expect(alone.madeSecret).toMatch(/^[\da-f]{64}$/);
+  expect(alone.tokens.secret).toBe(alone.madeSecret);
+  expect(read({ AMQP_URL: "" }).madeSecret).toBeUndefined();
+});
+
+test("a CA file is read, and is refused where it would not be used", () => {
+  const folder = mkdtempSync(join(tmpdir(), "warren-"));
+  const AMQP_CA_FILE = join(folder, "ca.pem");
+  writeFileSync(AMQP_CA_FILE, "-----BEGIN CERTIFICATE-----");
+  try {
+    expect(read({ AMQP_CA_FILE, AMQP_URL: "amqps://a" }).connection.tls).toEqual({ ca: "-----BEGIN CERTIFICATE-----" });
+    expect(() => read({ AMQP_CA_FILE })).toThrow("amqps://");
+  } finally {
+    rmSync(folder, { recursive: true });
+  }
+});
+
+test("docs/configuration.md lists every variable of the worker and the gateway, and no other", () => {
+  const page = readFileSync(join(__dirname, "../../docs/configuration.md"), "utf8").split("## The small tools")[0];
+  const listed = [...page.matchAll(/^\| `([A-Z\d_]+)`/gm)].map(([, name]) => name);
+  expect(listed.sort()).toEqual(Object.keys({ ...workerVariables, ...gatewayVariables }).sort());
+});
