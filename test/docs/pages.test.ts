@@ -1,0 +1,62 @@
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+
+const ROOT = join(__dirname, "../..");
+const read = (path: string) => readFileSync(join(ROOT, path), "utf8");
+const PAGES = [
+  "README.md",
+  ...readdirSync(join(ROOT, "docs"))
+    .filter((name) => name.endsWith(".md"))
+    .map((name) => `docs/${name}`),
+];
+
+const lines = (code: string) =>
+  code
+    .split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean);
+const anchorOf = (heading: string) =>
+  heading
+    .toLowerCase()
+    .replace(/[^\w -]/g, "")
+    .replaceAll(" ", "-");
+
+describe.each(PAGES)("%s", (page) => {
+  test("has only code samples that come, line for line and in order, from an example that a test runs", () => {
+    const samples = read(page).matchAll(/(?:<!-- example: (\S+) -->\s*)?```(\w*)\n([^]*?)```/g);
+    const strays = [...samples].flatMap(([, example, language, code]) => {
+      if (!example) return ["js", "ts", "python", "php"].includes(language) ? [code] : [];
+      const rest = lines(read(example));
+      return lines(code).filter((line) => rest.splice(0, rest.indexOf(line) + 1).length === 0);
+    });
+    expect(strays).toEqual([]);
+  });
+
+  test("links only to files and headings that exist", () => {
+    const broken = [...read(page).matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)/g)].filter(([, path, anchor]) => {
+      const target = path ? join(dirname(page), path) : page;
+      if (!existsSync(join(ROOT, target))) return true;
+      return anchor && ![...read(target).matchAll(/^#+ (.*)$/gm)].some(([, heading]) => anchorOf(heading) === anchor);
+    });
+    expect(broken.map(([link]) => link)).toEqual([]);
+  });
+});
+
+test("the README lists every page", () => {
+  expect(PAGES.slice(1).filter((page) => !read("README.md").includes(`(${page})`))).toEqual([]);
+});
+
+test("every error code of the library is in the table", () => {
+  const codes = read("adapters/wire/errors.ts").match(/(?<=\| ")[A-Z_]+/g)!;
+  expect(codes.length).toBeGreaterThan(15);
+  expect(codes.filter((code) => !read("docs/errors.md").includes(`\`${code}\``))).toEqual([]);
+});
+
+test("every option of the library is in its reference", () => {
+  const sources = ["amqp/options", "socketio/options", "worker/options", "publisher/publisher"];
+  const options = sources.flatMap((name) =>
+    /interface \w+Options[^]*?\n}/.exec(read(`adapters/${name}.ts`))![0].match(/(?<=^ {2})\w+(?=\??:)/gm)!,
+  );
+  expect(options.length).toBeGreaterThan(30);
+  expect(options.filter((option) => !read("docs/library.md").includes(`\`${option}\``))).toEqual([]);
+});
