@@ -12,14 +12,23 @@ export function meterCpu<Role extends string>(roles: Record<Role, number[]>): ()
     Object.fromEntries(meters.map(({ role, pids, before }) => [role, read(pids) - before])) as Record<Role, number>;
 }
 
-/** The CPU time of a process with all its threads, since it started. */
+/** The CPU time of a process with all its threads, since it started. NaN once it has ended. */
 function cpuUs(pid: number): number {
+  if (!isAlive(pid)) return NaN;
   if (process.platform !== "linux") {
     const time = execFileSync("ps", ["-o", "time=", "-p", String(pid)], { encoding: "utf8" });
     return time.split(":").reduce((seconds, part) => seconds * 60 + Number(part), 0) * 1e6;
   }
   // Unlike stat, which counts ticks of 10 ms, schedstat counts nanoseconds.
   return readdirSync(`/proc/${pid}/task`).reduce((sum, thread) => sum + threadNs(pid, thread), 0) / 1000;
+}
+
+function isAlive(pid: number): boolean {
+  try {
+    return process.kill(pid, 0);
+  } catch {
+    return false;
+  }
 }
 
 function threadNs(pid: number, thread: string): number {

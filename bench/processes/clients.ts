@@ -66,18 +66,17 @@ const api = {
   async answer(event: string, bytes: number, firstSequence: number, rounds: number) {
     const payload = chatMessage(bytes);
     const ackUs = createHistogram();
-    let refused = 0;
     const startUs = nowUs();
     const answerInTurn = async (socket: LightSocket, source: number) => {
       for (let round = 0; round < rounds; round++) {
         const sentUs = nowUs();
         const reply = await socket.emitWithAck(event, payload(writeStamp(0, source, firstSequence + round, sentUs)));
         ackUs.record(Math.max(1, nowUs() - sentUs));
-        if (!(reply as { ok: boolean }).ok) refused++;
+        if (!(reply as { ok: boolean }).ok) throw new Error(`An event was refused: ${JSON.stringify(reply)}`);
       }
     };
     await Promise.all(sockets.filter((socket) => socket instanceof LightSocket).map(answerInTurn));
-    return { seconds: (nowUs() - startUs) / 1e6, refused, ackP99Ms: ackUs.percentile(99) / 1000 };
+    return { seconds: (nowUs() - startUs) / 1e6, ackP99Ms: ackUs.percentile(99) / 1000 };
   },
 };
 

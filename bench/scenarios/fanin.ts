@@ -57,10 +57,9 @@ export const fanin: Scenario = {
     const answer = async (label: string, rounds: number) => {
       run.progress(label);
       const usedCpu = meterCpu(roles);
-      const { seconds, refused, ackP99Ms } = await clients.call.answer(CLIENT_EVENT, CHAT_BYTES, nextSequence, rounds);
+      const { seconds, ackP99Ms } = await clients.call.answer(CLIENT_EVENT, CHAT_BYTES, nextSequence, rounds);
       nextSequence += rounds;
       const events = sockets * rounds;
-      if (refused > 0) run.fail(`${label}: ${refused} of ${events} events were refused`);
       run.check(label, await ledger.tally(events, run.patienceMs));
       return { rate: events / seconds, ackP99Ms, ...cpuPerEvent({ cpuUs: usedCpu(), events }) };
     };
