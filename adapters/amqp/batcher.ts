@@ -11,6 +11,9 @@ export interface Receipt {
 /** Keys on the exchange; one worker's own routing key; or no route at all, only a session's private log. */
 export type Route = readonly Key[] | { readonly routingKey: string } | { readonly privateLog: string };
 
+/** Large enough to make the broker's cost for a message negligible, small enough to be handled in one slice. */
+const FULL_BATCH_BYTES = 120 * 1024;
+
 /** A batch on its way out. */
 export class Draft {
   readonly records: Buffer[] = [];
@@ -30,6 +33,10 @@ export class Draft {
   ) {
     this.deadline = performance.now() + timeoutMs;
   }
+
+  get isFull(): boolean {
+    return this.bytes >= FULL_BATCH_BYTES;
+  }
 }
 
 export interface BatcherOptions {
@@ -40,9 +47,6 @@ export interface BatcherOptions {
   /** Takes batches in the order in which they must be sent. */
   sealed(draft: Draft): void;
 }
-
-/** Large enough to make the broker's cost for a message negligible, small enough to be handled in one slice. */
-const FULL_BATCH_BYTES = 120 * 1024;
 
 /** Groups records into batches by destination without ever reordering the records of one key. */
 export class Batcher {
@@ -59,7 +63,7 @@ export class Batcher {
     draft.records.push(record);
     draft.routes.push(route);
     draft.bytes += record.length;
-    if (draft.bytes >= FULL_BATCH_BYTES) this.#seal(draft);
+    if (draft.isFull) this.#seal(draft);
     return draft;
   }
 

@@ -6,6 +6,7 @@ import type { LogWriter } from "../wire/log-entry";
 import { within } from "../wire/promises";
 import { Batcher, type Draft, type Receipt, type Route } from "./batcher";
 import type { Outcome, Sender } from "./broker";
+import { Linger } from "./linger";
 import { logDrafts } from "./log-drafts";
 import type { OutboxMetrics } from "./metrics";
 import type { Settings } from "./options";
@@ -40,6 +41,7 @@ const NOT_LOGGED: Receipt = Object.freeze({ logged: false });
  */
 export class Outbox {
   readonly #batcher: Batcher;
+  readonly #linger: Linger;
   /** A batch passes through these four in turn. */
   readonly #unlogged: Draft[] = [];
   #appending: Draft[] = [];
@@ -55,8 +57,6 @@ export class Outbox {
   #status: Status = { state: "connecting" };
   /** Counts outages, so that the outcome of a batch from an earlier connection is known for one. */
   #connection = 0;
-  #flushScheduled = false;
-  #lastFlushAt = -Infinity;
   #expiryTimer: NodeJS.Timeout | undefined;
   #closing = false;
 
@@ -64,6 +64,7 @@ export class Outbox {
     private readonly settings: Settings,
     private readonly parts: OutboxParts,
   ) {
+    this.#linger = new Linger(settings.lingerMs, () => this.#flush());
     this.#batcher = new Batcher({
       totalOrder: parts.totalOrder,
       timeoutMs: settings.publishTimeoutMs,
@@ -100,7 +101,9 @@ export class Outbox {
     this.#accepted++;
     if (this.parts.log && "length" in route && route.length > MAX_LOGGED_KEYS) route = TO_EVERYONE;
     const draft = this.#batcher.add(record, route);
-    if (!this.#flushScheduled) this.#scheduleFlush();
+    if (draft.isFull) this.#linger.hurry();
+    else this.#linger.added();
+    this.#expiryTimer ??= setInterval(() => this.#expire(), EXPIRY_CHECK_MS);
     return draft.receipt.promise;
   }
 
@@ -138,20 +141,6 @@ export class Outbox {
     this.#appending = [];
     for (const draft of left) this.#finish(draft, error);
     clearInterval(this.#expiryTimer);
-  }
-
-  /** A lone event leaves at the end of the tick. Only a stream of them waits, and then fills its batches. */
-  #scheduleFlush(): void {
-    this.#flushScheduled = true;
-    const flush = (): void => {
-      this.#flushScheduled = false;
-      this.#lastFlushAt = performance.now();
-      this.#flush();
-    };
-    const waitMs = this.#lastFlushAt + this.settings.lingerMs - performance.now();
-    if (waitMs > 0) setTimeout(flush, Math.ceil(waitMs));
-    else setImmediate(flush);
-    this.#expiryTimer ??= setInterval(() => this.#expire(), EXPIRY_CHECK_MS);
   }
 
   #flush(): void {
@@ -240,7 +229,7 @@ export class Outbox {
       this.#finish(draft, new WarrenError("PUBLISH_TIMEOUT", message, { cause: error }));
     }
     if (expired.length > 0) this.#send();
-    if (this.#bytes === 0 && !this.#flushScheduled) {
+    if (this.#bytes === 0) {
       clearInterval(this.#expiryTimer);
       this.#expiryTimer = undefined;
     }
@@ -257,6 +246,7 @@ export class Outbox {
       this.parts.failed?.(error, logged);
     } else {
       if (draft.keys.size > 0) metrics.published.inc(draft.records.length);
+      if (this.#bytes === 0) this.#linger.confirmed();
       draft.receipt.resolve(logged ? LOGGED : NOT_LOGGED);
     }
   }

@@ -3,12 +3,11 @@ import type { TenantOf } from "../routing/router";
 import type { WorkerReport } from "../wire/heartbeat";
 import type { WireRecord } from "../wire/record";
 
-/** The first events of an interval are all attributed to their tenants; of the rest, one in about this many. */
-const EXACT_EVENTS = 256;
-const SAMPLE_EVERY = 32;
+/** Tenants are counted by sampling, and no sample stands for more than this share of the interval's events. */
+const LARGEST_SAMPLE_SHARE = 1 / 256;
 const MAX_TENANTS = 4096;
 const HOTTEST_TENANTS = 10;
-const MAX_REPORTED_NAME_LENGTH = 128;
+const MAX_REPORTED_NAME_LENGTH = 512;
 
 /** Measures which keys and tenants a worker's events belong to. */
 export class Traffic {
@@ -29,7 +28,7 @@ export class Traffic {
     const count = tenant ? this.#byTenant.get(tenant) : undefined;
     if (tenant && (count || this.#byTenant.size < MAX_TENANTS)) this.#byTenant.set(tenant, (count ?? 0) + this.#weight);
     // A random step, since a fixed one can fall in with a pattern in the traffic.
-    this.#weight = this.#events < EXACT_EVENTS ? 1 : 1 + Math.floor(Math.random() * 2 * SAMPLE_EVERY);
+    this.#weight = 1 + Math.floor(Math.random() * this.#events * LARGEST_SAMPLE_SHARE);
     this.#nextSample += this.#weight;
   }
 
