@@ -1,14 +1,27 @@
 import type { BacklogWatch, Outlet } from "./outlet";
 
 const CHECK_INTERVAL_MS = 500;
+/**
+ * A healthy client's progress shows in steps: the kernel takes more only once much of its buffer is free, and a polling
+ * client takes nothing until it has read its last answer.
+ */
+const CHECKS_WITHOUT_GAIN = 6;
+/** No such patience for a client that has fallen further behind by this many times the limit. It bounds the memory. */
+const MOST_GROWTH = 16;
+
+interface Suspicion {
+  /** The backlog at the first check, and at the latest. */
+  first?: number;
+  latest: number;
+  checksWithoutGain: number;
+}
 
 /**
  * Evicts clients that do not keep up. One burst can put a healthy client over the limit, so a client goes only when
- * it is over at two checks in a row and has not gained on its backlog between them.
+ * it stays over and does not gain on its backlog.
  */
 export class Laggards implements BacklogWatch {
-  /** Each suspect's backlog at the last check. */
-  readonly #suspects = new Map<Outlet, number>();
+  readonly #suspects = new Map<Outlet, Suspicion>();
   #checkScheduled = false;
 
   constructor(
@@ -17,7 +30,11 @@ export class Laggards implements BacklogWatch {
   ) {}
 
   suspect(outlet: Outlet): void {
-    if (!this.#suspects.has(outlet)) this.#suspects.set(outlet, Infinity);
+    if (!this.#suspects.has(outlet)) this.#suspects.set(outlet, { latest: Infinity, checksWithoutGain: 0 });
+    this.#scheduleCheck();
+  }
+
+  #scheduleCheck(): void {
     if (this.#checkScheduled) return;
     this.#checkScheduled = true;
     // After the poll phase, so that a stall of this process is not held against its clients.
@@ -26,18 +43,23 @@ export class Laggards implements BacklogWatch {
 
   #check(): void {
     this.#checkScheduled = false;
-    for (const [outlet, before] of this.#suspects) {
+    for (const [outlet, suspicion] of this.#suspects) {
       const backlog = outlet.isOpen ? outlet.backlogBytes : 0;
-      if (backlog > this.limitBytes && backlog < before) {
-        this.#suspects.set(outlet, backlog);
-        this.suspect(outlet);
-        continue;
-      }
-      this.#suspects.delete(outlet);
-      if (backlog > this.limitBytes) {
+      if (backlog <= this.limitBytes) {
+        this.#suspects.delete(outlet);
+      } else if (this.#isHopeless(suspicion, backlog)) {
+        this.#suspects.delete(outlet);
         this.evicted(backlog);
         outlet.evict();
       }
     }
+    if (this.#suspects.size > 0) this.#scheduleCheck();
+  }
+
+  #isHopeless(suspicion: Suspicion, backlog: number): boolean {
+    suspicion.checksWithoutGain = backlog < suspicion.latest ? 0 : suspicion.checksWithoutGain + 1;
+    suspicion.latest = backlog;
+    const growth = backlog - (suspicion.first ??= backlog);
+    return suspicion.checksWithoutGain >= CHECKS_WITHOUT_GAIN || growth > MOST_GROWTH * this.limitBytes;
   }
 }
