@@ -38,6 +38,9 @@ export class Downlink {
   readonly sequencer: Sequencer | undefined;
   readonly inbox: Inbox;
   #wasReady = false;
+  /** Joins that have timed out and whose keys are still not bound. */
+  #lateBinds = 0;
+  #lateSince = 0;
   #interruptedAt: number | undefined;
 
   constructor(
@@ -74,7 +77,7 @@ export class Downlink {
     for (const key of keys) {
       const bound = this.bindings.whenBound(key);
       const followed = this.sequencer?.whenFollowed(key);
-      if (bound) (waits ??= []).push(within(this.settings.joinTimeoutMs, bound));
+      if (bound) (waits ??= []).push(this.#awaitBind(bound));
       if (followed) (waits ??= []).push(within(FOLLOW_TIMEOUT_MS, followed));
     }
     return waits && Promise.all(waits);
@@ -84,6 +87,17 @@ export class Downlink {
     this.sequencer?.close();
     this.bindings.close();
     return this.inbox.close();
+  }
+
+  /** A join that gives up on a stalled connection misses events, even if that connection never ends. */
+  async #awaitBind(bound: Promise<void>): Promise<void> {
+    if ((await within(this.settings.joinTimeoutMs, bound)) || this.#interruptedAt !== undefined) return;
+    if (this.#lateBinds++ === 0) this.#lateSince = performance.now();
+    void bound.then(() => {
+      // An outage that has begun meanwhile is made up for when it ends.
+      if (--this.#lateBinds > 0 || this.#interruptedAt !== undefined) return;
+      void this.#makeUpFor("broker-outage", this.#lateSince);
+    });
   }
 
   #onStatus(status: Status): void {
