@@ -124,7 +124,9 @@ function resolveLimits(given: Partial<Limits>): Limits {
 
 /** The value is never repeated in the error, since a URL may hold a password. */
 function checkUrl(name: string, url: unknown, scheme: string): string {
-  if (typeof url === "string" && new RegExp(`^${scheme}s?://`).test(url) && URL.canParse(url)) return url;
+  // An @ after the host is the end of a password with a bare / ? or #, whose start would be logged as the port.
+  const shape = new RegExp(`^${scheme}s?://[^/?#]*(?:[/?#][^@]*)?$`);
+  if (typeof url === "string" && shape.test(url) && URL.canParse(url)) return url;
   throw invalid(name, `a URL that starts with ${scheme}:// or ${scheme}s://, with special characters percent-encoded`);
 }
 
