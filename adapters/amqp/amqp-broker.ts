@@ -1,12 +1,15 @@
-import type { Channel, ConfirmChannel, ConsumeMessage } from "amqplib";
+import type { Channel, ConsumeMessage } from "amqplib";
 import type { Broker, Inbox, InboxHandlers, InboxOptions, Sender } from "./broker";
 import { Link, type LinkOptions, type Session } from "./link";
+import { SendChannel } from "./send-channel";
 import type { Status } from "./status";
 
 /** Messages that the broker hands over ahead of their acknowledgement. The queue's cap counts only the rest. */
 const PREFETCH = 256;
 /** One acknowledgement covers this many messages, since each is a message to the broker too. */
 const ACK_EVERY = 64;
+/** The broker keeps a message until it is acknowledged, and under a memory alarm no more come to make up the number. */
+const LATEST_ACK_MS = 1000;
 const OVERFLOW_NOTICE_INTERVAL_MS = 1000;
 const OWN_QUEUE = { exclusive: true, autoDelete: true, durable: false };
 
@@ -18,30 +21,17 @@ export class AmqpBroker implements Broker {
   ) {}
 
   openSender(name: string, status: (status: Status) => void): Sender {
-    let current: { session: Session; channel: ConfirmChannel } | undefined;
+    let current: SendChannel | undefined;
     const open = async (session: Session): Promise<void> => {
       const channel = await session.confirmChannel();
-      await this.#declareExchange(channel);
-      current = { session, channel };
+      await this.#declareExchange(session, channel);
+      current = new SendChannel(this.exchange, session, channel);
     };
     const link = new Link({ ...this.linkOptions, name: `${name} (send)` }, { open, status });
     return {
-      send: (routingKeys, message, settle) => {
-        if (!current || current.session.ended) return queueMicrotask(() => settle("lost"));
-        const { session, channel } = current;
-        // CC rather than BCC, which federation strips.
-        const options = routingKeys.length > 1 ? { CC: routingKeys.slice(1) } : undefined;
-        try {
-          channel.publish(this.exchange, routingKeys[0]!, message, options, (error: unknown) => {
-            if (!error) settle("confirmed");
-            // amqplib fails the callbacks of a closing channel before it tells anyone that it closes.
-            else queueMicrotask(() => settle(session.ended ? "lost" : "refused"));
-          });
-        } catch (error) {
-          session.fail(error);
-          queueMicrotask(() => settle("lost"));
-        }
-      },
+      send: (routingKeys, message, settle) =>
+        current ? current.send(routingKeys, message, settle) : queueMicrotask(() => settle("lost")),
+      probe: (routingKey, message, unbound) => current?.probe(routingKey, message, unbound),
       close: () => link.close(),
     };
   }
@@ -55,22 +45,23 @@ export class AmqpBroker implements Broker {
       const suffix = `${id}.${++generation}`;
       const queue = `${this.exchange}.${role}.${suffix}`;
       const channel = await session.channel();
-      await this.#declareExchange(channel);
-      const overflow = handlers.overflowed && `${this.exchange}.overflow.${suffix}`;
-      if (overflow) await watchOverflow(session, overflow, handlers);
-      await channel.assertQueue(queue, {
-        ...OWN_QUEUE,
-        arguments: { "x-max-length-bytes": maxBytes },
-        ...(overflow && { deadLetterExchange: "", deadLetterRoutingKey: overflow }),
-      });
-      await consume(session, channel, queue, handlers);
+      await this.#declareExchange(session, channel);
+      const overflowKey = handlers.overflowed && (await this.#watchOverflow(session, suffix, handlers));
+      await session.expect(
+        channel.assertQueue(queue, {
+          ...OWN_QUEUE,
+          arguments: { "x-max-length-bytes": maxBytes },
+          // Not by way of the default exchange, to which a user with narrow permissions may not write.
+          ...(overflowKey && { deadLetterExchange: this.exchange, deadLetterRoutingKey: overflowKey }),
+        }),
+      );
+      const done = acknowledgeInBulk(session, channel);
+      await consume(session, channel, queue, PREFETCH, ({ content, fields }) =>
+        handlers.message(content, fields.routingKey, done),
+      );
 
-      const failing = (error: unknown): never => {
-        session.fail(error);
-        throw error;
-      };
-      const bind = (key: string): Promise<unknown> => channel.bindQueue(queue, this.exchange, key).catch(failing);
-      const unbind = (key: string): Promise<unknown> => channel.unbindQueue(queue, this.exchange, key).catch(failing);
+      const bind = (key: string): Promise<unknown> => session.expect(channel.bindQueue(queue, this.exchange, key));
+      const unbind = (key: string): Promise<unknown> => session.expect(channel.unbindQueue(queue, this.exchange, key));
       for (const key of routingKeys) await bind(key);
       if (!session.ended) await handlers.opened?.({ bind, unbind });
     };
@@ -79,34 +70,60 @@ export class AmqpBroker implements Broker {
     return { rebuild: (reason) => current?.fail(reason), close: () => link.close() };
   }
 
-  async #declareExchange(channel: Channel): Promise<void> {
-    await channel.assertExchange(this.exchange, "direct", { durable: true });
+  async #declareExchange(session: Session, channel: Channel): Promise<void> {
+    await session.expect(channel.assertExchange(this.exchange, "direct", { durable: true }));
+  }
+
+  /**
+   * A full queue drops its oldest message silently. Dead-lettering it to a queue of length 1 makes that heard.
+   * Returns that queue's routing key.
+   */
+  async #watchOverflow(session: Session, suffix: string, handlers: InboxHandlers): Promise<string> {
+    const queue = `${this.exchange}.overflow.${suffix}`;
+    const routingKey = `overflow:${suffix}`;
+    const channel = await session.channel();
+    await session.expect(channel.assertQueue(queue, { ...OWN_QUEUE, maxLength: 1 }));
+    await session.expect(channel.bindQueue(queue, this.exchange, routingKey));
+    await consume(session, channel, queue, 1, ({ fields }) => {
+      handlers.overflowed?.();
+      setTimeout(acknowledge, OVERFLOW_NOTICE_INTERVAL_MS, session, channel, fields.deliveryTag).unref();
+    });
+    return routingKey;
   }
 }
 
-async function consume(session: Session, channel: Channel, queue: string, handlers: InboxHandlers): Promise<void> {
-  // Delivery tags count from 1, so the number of finished messages is a tag that frees as many places.
-  let finished = 0;
-  const done = (): void => {
-    if (++finished % ACK_EVERY === 0) acknowledge(session, channel, finished);
-  };
-  await channel.prefetch(PREFETCH);
-  await channel.consume(queue, (message) => {
-    if (message) handlers.message(message.content, message.fields.routingKey, done);
-    else session.fail(new Error(`the queue ${queue} was deleted`));
-  });
+async function consume(
+  session: Session,
+  channel: Channel,
+  queue: string,
+  prefetch: number,
+  take: (message: ConsumeMessage) => void,
+): Promise<void> {
+  await session.expect(channel.prefetch(prefetch));
+  await session.expect(
+    channel.consume(queue, (message) =>
+      message ? take(message) : session.fail(new Error(`the queue ${queue} was deleted`)),
+    ),
+  );
 }
 
-/** A full queue drops its oldest message silently. Dead-lettering it to a queue of length 1 makes that heard. */
-async function watchOverflow(session: Session, queue: string, handlers: InboxHandlers): Promise<void> {
-  const channel = await session.channel();
-  await channel.assertQueue(queue, { ...OWN_QUEUE, maxLength: 1 });
-  await channel.prefetch(1);
-  await channel.consume(queue, (message) => {
-    if (!message) return session.fail(new Error(`the queue ${queue} was deleted`));
-    handlers.overflowed?.();
-    setTimeout(acknowledge, OVERFLOW_NOTICE_INTERVAL_MS, session, channel, message.fields.deliveryTag).unref();
-  });
+/** Returns the function to call for each finished message. */
+function acknowledgeInBulk(session: Session, channel: Channel): () => void {
+  // Delivery tags count from 1, so the number of finished messages is a tag that frees as many places.
+  let finished = 0;
+  let acknowledged = 0;
+  let timer: NodeJS.Timeout | undefined;
+  const flush = (): void => {
+    if (finished > acknowledged) acknowledge(session, channel, (acknowledged = finished));
+  };
+  const flushLate = (): void => {
+    timer = undefined;
+    flush();
+  };
+  return () => {
+    if (++finished - acknowledged >= ACK_EVERY) flush();
+    else timer ??= setTimeout(flushLate, LATEST_ACK_MS).unref();
+  };
 }
 
 function acknowledge(session: Session, channel: Channel, deliveryTag: number): void {

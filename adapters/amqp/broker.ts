@@ -6,8 +6,11 @@ export interface Broker {
   openInbox(options: InboxOptions, handlers: InboxHandlers): Inbox;
 }
 
-/** `lost`: the connection ended first, so the message may or may not have been routed. */
-export type Outcome = "confirmed" | "refused" | "lost";
+/**
+ * `lost`: the connection ended first, so the message may or may not have been routed.
+ * `oversize`: it is over the broker's own limit, and would end the next connection too.
+ */
+export type Outcome = "confirmed" | "refused" | "oversize" | "lost";
 
 export interface Sender {
   /**
@@ -15,6 +18,8 @@ export interface Sender {
    * Messages reach a queue in the order in which they were sent. `settle` is called once, and never synchronously.
    */
   send(routingKeys: readonly string[], message: Buffer, settle: (outcome: Outcome) => void): void;
+  /** Sends `message`, and calls `unbound` if no queue has bound the key. Absent where a binding cannot be lost. */
+  probe?(routingKey: string, message: Buffer, unbound: () => void): void;
   close(): Promise<void>;
 }
 

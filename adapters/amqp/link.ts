@@ -1,10 +1,12 @@
+import { unescape } from "node:querystring";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ConnectionOptions as TlsOptions } from "node:tls";
-import { connect, type Channel, type ChannelModel, type ConfirmChannel } from "amqplib";
-import { messageOf, WarrenError } from "../wire/errors";
+import { connect, credentials, type Channel, type ChannelModel, type ConfirmChannel } from "amqplib";
+import type { WarrenError } from "../wire/errors";
 import { SILENT, type Logger } from "../wire/logger";
 import { Deferred, within } from "../wire/promises";
-import type { Status } from "./status";
+import { explain } from "./explain";
+import { isRefusal, type Status } from "./status";
 
 export interface LinkOptions {
   /** Broker nodes, tried in turn. */
@@ -23,6 +25,8 @@ export interface Session {
   confirmChannel(): Promise<ConfirmChannel>;
   /** Ends the session, so that the link connects again. */
   fail(error: unknown): void;
+  /** Ends the session if the request fails or gets no answer: a stuck node may well go on sending heartbeats. */
+  expect<T>(answer: Promise<T>): Promise<T>;
   readonly ended: boolean;
 }
 
@@ -34,6 +38,8 @@ export interface LinkHandlers {
 
 export const DEFAULT_HEARTBEAT_SECONDS = 5;
 const CONNECT_TIMEOUT_MS = 5000;
+/** How long the broker may take over a request. */
+const HEARTBEATS_TO_ANSWER = 6;
 const CLOSE_TIMEOUT_MS = 500;
 const FIRST_RETRY_MS = 100;
 const LONGEST_RETRY_MS = 3000;
@@ -44,6 +50,8 @@ const STABLE_MS = 100;
 export class Link {
   #status: Status = { state: "connecting" };
   #readyAt = Infinity;
+  /** Why each node failed, since the last connection that worked. */
+  readonly #errors = new Map<number, WarrenError>();
   readonly #closing = new AbortController();
   readonly #logger: Logger;
   readonly #finished: Promise<void>;
@@ -67,25 +75,44 @@ export class Link {
     return this.#finished;
   }
 
+  get #heartbeatSeconds(): number {
+    return this.options.heartbeatSeconds ?? DEFAULT_HEARTBEAT_SECONDS;
+  }
+
   async #run(): Promise<void> {
-    const { urls, name } = this.options;
+    const { urls } = this.options;
     const { signal } = this.#closing;
     for (let attempt = 0, failures = 0; !signal.aborted; attempt++) {
-      const url = new URL(urls[attempt % urls.length]!);
+      const node = attempt % urls.length;
+      const url = new URL(urls[node]!);
       this.#readyAt = Infinity;
       const cause = await this.#serve(url);
       if (signal.aborted) return;
 
       const error = explain(cause, url);
-      const isNews = error.code !== this.#status.error?.code;
-      this.#logger[isNews ? "warn" : "debug"]({ link: name, code: error.code }, error.message);
-      this.#report({ state: this.#status.state === "connecting" ? "connecting" : "reconnecting", error });
+      const wasReady = this.#readyAt !== Infinity;
+      if (wasReady) this.#errors.clear();
+      this.#noteFailure(node, error);
 
-      if (this.#readyAt === Infinity) failures++;
+      // A missing permission shows only once the connection is used, and trying again sooner does not mend it.
+      if (!wasReady || isRefusal(error)) failures++;
       else failures = performance.now() - this.#readyAt > STABLE_MS ? 0 : 1;
       const ceilingMs = Math.min(FIRST_RETRY_MS * 2 ** Math.floor(failures / urls.length), LONGEST_RETRY_MS);
       await sleep(ceilingMs * (0.5 + Math.random() / 2), undefined, { signal }).catch(() => undefined);
     }
+  }
+
+  /** A refusal ends the wait for readiness, so it becomes the status only when no other node is left to try. */
+  #noteFailure(node: number, error: WarrenError): void {
+    const { urls, name } = this.options;
+    const isNews = error.code !== this.#errors.get(node)?.code;
+    this.#logger[isNews ? "warn" : "debug"]({ link: name, code: error.code }, error.message);
+    this.#errors.set(node, error);
+
+    const state = this.#status.state === "connecting" ? "connecting" : "reconnecting";
+    const errors = [...this.#errors.values()];
+    if (errors.length === urls.length) this.#report({ state, error: errors.find(isRefusal) ?? error });
+    else this.#report({ state, error: errors.findLast((each) => !isRefusal(each)) });
   }
 
   /** Holds one connection for as long as it works, and returns what ended it. */
@@ -98,20 +125,29 @@ export class Link {
       ended = true;
       ending.resolve(error);
     };
+    // Channels and their requests end before their connection says why, and its reason is the better one.
+    const failSoon = (error: unknown): void => {
+      ended = true;
+      setImmediate(fail, error);
+    };
     const watch = <T extends Channel>(channel: T): T =>
-      channel.on("error", fail).on("close", () => {
-        ended = true;
-        // Channels close before their connection says why, and its reason is the better one.
-        setImmediate(fail, new Error("the broker closed the channel"));
-      });
+      channel.on("error", fail).on("close", () => failSoon(new Error("the broker closed the channel")));
+    const answerMs = this.#heartbeatSeconds * HEARTBEATS_TO_ANSWER * 1000;
+    const expect = <T>(answer: Promise<T>): Promise<T> => {
+      const timer = setTimeout(() => fail(new Error(`it left a request unanswered for ${answerMs} ms`)), answerMs);
+      void answer.catch(failSoon).finally(() => clearTimeout(timer));
+      timer.unref();
+      return answer;
+    };
 
     const open = async (): Promise<void> => {
       const model = (connection = await this.#connect(url, socket.signal));
       model.on("error", fail).on("close", (error) => fail(error ?? new Error("the connection was closed")));
       await this.handlers.open({
-        channel: () => model.createChannel().then(watch),
-        confirmChannel: () => model.createConfirmChannel().then(watch),
+        channel: () => expect(model.createChannel()).then(watch),
+        confirmChannel: () => expect(model.createConfirmChannel()).then(watch),
         fail,
+        expect,
         get ended() {
           return ended;
         },
@@ -137,13 +173,14 @@ export class Link {
   }
 
   #connect(url: URL, signal: AbortSignal): Promise<ChannelModel> {
-    const { tls, name, heartbeatSeconds = DEFAULT_HEARTBEAT_SECONDS } = this.options;
-    if (!url.searchParams.has("heartbeat")) url.searchParams.set("heartbeat", String(heartbeatSeconds));
+    const { tls, name } = this.options;
+    if (!url.searchParams.has("heartbeat")) url.searchParams.set("heartbeat", String(this.#heartbeatSeconds));
     const socketOptions = {
+      credentials: credentialsOf(url),
       ...tls,
       signal,
       noDelay: true,
-      timeout: CONNECT_TIMEOUT_MS,
+      timeout: Math.min(CONNECT_TIMEOUT_MS, 2 * this.#heartbeatSeconds * 1000),
       clientProperties: { connection_name: name },
     };
     return connect(url.href, socketOptions as Parameters<typeof connect>[1]);
@@ -161,24 +198,7 @@ async function closeQuietly(connection: ChannelModel): Promise<void> {
   await connection.close();
 }
 
-/** Names the cause and the node, and never the password. */
-function explain(cause: unknown, url: URL): WarrenError {
-  if (cause instanceof WarrenError) return cause;
-  const text = messageOf(cause);
-  const broker = `The broker at ${url.host}`;
-  const user = url.username || "guest";
-  if (/Handshake terminated by server: 403/.test(text)) {
-    return new WarrenError("BROKER_REFUSED", `${broker} refused the user "${user}": check the user name and password`);
-  }
-  if (/Expected ConnectionOpenOk/.test(text)) {
-    const vhost = url.pathname.slice(1) || "/";
-    return new WarrenError("BROKER_REFUSED", `${broker} has no vhost "${vhost}" that the user "${user}" may open`);
-  }
-  if (/inequivalent arg .* for exchange/.test(text)) {
-    return new WarrenError("EXCHANGE_MISMATCH", `${broker} has the exchange with other settings: ${text}`);
-  }
-  if (/ACCESS.REFUSED|PRECONDITION.FAILED - inequivalent|certificate/.test(text)) {
-    return new WarrenError("BROKER_REFUSED", `${broker} cannot be used as configured: ${text}`);
-  }
-  return new WarrenError("BROKER_UNREACHABLE", `${broker} is out of reach: ${text}`);
+/** amqplib would read the URL's escapes as Latin-1, and so refuse a password with any other letter. */
+function credentialsOf({ username, password }: URL): object | undefined {
+  return username || password ? credentials.plain(unescape(username), unescape(password)) : undefined;
 }

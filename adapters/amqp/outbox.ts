@@ -4,6 +4,7 @@ import { encodeBatch } from "../wire/batch";
 import { WarrenError } from "../wire/errors";
 import type { LogWriter } from "../wire/log-entry";
 import { within } from "../wire/promises";
+import { isTransient } from "../wire/record";
 import { Batcher, type Draft, type Receipt, type Route } from "./batcher";
 import type { Outcome, Sender } from "./broker";
 import { Linger } from "./linger";
@@ -19,8 +20,8 @@ export interface OutboxParts {
   metrics: OutboxMetrics;
   totalOrder: boolean;
   destinationOf(key: Key): string;
-  /** Records that were accepted have been given up. */
-  failed?(error: WarrenError, wereLogged: boolean): void;
+  /** Records that were accepted have been given up. `missed`: some were not transient, and the log lacks them. */
+  failed?(error: WarrenError, missed: boolean): void;
 }
 
 /** Sent and not yet confirmed. These bound amqplib's buffer, and the work done in one turn of the event loop. */
@@ -81,6 +82,10 @@ export class Outbox {
   /** How many records it has accepted. With total order, that is the serial of the latest. */
   get serial(): number {
     return this.#accepted;
+  }
+
+  get closing(): boolean {
+    return this.#closing;
   }
 
   /** Throws unless `bytes` more would be accepted. */
@@ -201,8 +206,7 @@ export class Outbox {
     if (outcome === "lost" || !this.#unconfirmed.delete(draft)) return;
     this.#unconfirmedBytes -= draft.bytes;
     // A refused batch is not sent again: later ones may have arrived, and workers would take it for a repeat.
-    if (outcome === "confirmed") this.#finish(draft);
-    else this.#finish(draft, new WarrenError("BROKER_REFUSED", "The broker could not take the event to every queue"));
+    this.#finish(draft, outcome === "confirmed" ? undefined : errorFor(outcome));
     if (this.#unsent.length > 0 && this.#unconfirmed.size <= MAX_UNCONFIRMED_BATCHES / 2) this.#send();
   }
 
@@ -243,13 +247,19 @@ export class Outbox {
     if (error) {
       metrics.failed(error.code, draft.records.length);
       draft.receipt.reject(error);
-      this.parts.failed?.(error, logged);
+      this.parts.failed?.(error, !logged && !draft.records.every(isTransient));
     } else {
       if (draft.keys.size > 0) metrics.published.inc(draft.records.length);
       if (this.#bytes === 0) this.#linger.confirmed();
       draft.receipt.resolve(logged ? LOGGED : NOT_LOGGED);
     }
   }
+}
+
+function errorFor(outcome: "refused" | "oversize"): WarrenError {
+  return outcome === "oversize"
+    ? new WarrenError("PAYLOAD_TOO_LARGE", "The event's batch is over the broker's max_message_size")
+    : new WarrenError("BROKER_REFUSED", "The broker could not take the event to every queue");
 }
 
 function lastStampOf({ sequence, records }: Draft): number {

@@ -3,6 +3,8 @@ import { EVERYONE, KEY_COUNT, keyNamed, nameOfKey, type Key } from "../routing/k
 import type { Heartbeat, WorkerReport } from "../wire/heartbeat";
 
 export const HEARTBEAT_INTERVAL_MS = 1000;
+/** Whoever sends heartbeats hears them too. After this many without any message, its queue has lost its bindings. */
+export const UNHEARD_BEATS_TO_DEAF = 3;
 /** Counted in calls of `age`, not by the clock, so that a process that was paused does not bury everyone else. */
 const MISSED_BEATS_TO_DIE = 5;
 const MAX_WORKERS = 10_000;

@@ -8,6 +8,11 @@ export interface Status {
   readonly error?: WarrenError;
 }
 
+/** Whether it takes an operator, rather than time, to mend this. */
+export function isRefusal(error: WarrenError): boolean {
+  return error.code !== "BROKER_UNREACHABLE";
+}
+
 const WORST_FIRST = ["closed", "reconnecting", "connecting", "blocked", "ready"] as const;
 
 /** The status of something that needs several parts: that of the part which is worst off. */
@@ -33,10 +38,20 @@ export class CombinedStatus<Part extends string> extends EventEmitter<{ change: 
     this.#parts.set(part, status);
     const all = [...this.#parts.values()];
     const state = WORST_FIRST.find((candidate) => all.some((each) => each.state === candidate))!;
-    const error = state === "closed" ? undefined : all.find((each) => each.error)?.error;
+    const errors = state === "closed" ? [] : all.flatMap((each) => each.error ?? []);
+    const error = errors.find(isRefusal) ?? errors[0];
     if (state === this.#current.state && error?.code === this.#current.error?.code) return;
     this.#current = error ? { state, error } : { state };
-    this.emit("change", this.#current);
+    for (const listener of this.listeners("change")) {
+      try {
+        listener(this.#current);
+      } catch (thrown) {
+        // Still an uncaught exception, but not one that unwinds the loop which reconnects.
+        process.nextTick(() => {
+          throw thrown;
+        });
+      }
+    }
   }
 
   /** Waits through outages, but not for what only an operator can mend. */
@@ -45,7 +60,7 @@ export class CombinedStatus<Part extends string> extends EventEmitter<{ change: 
       const check = ({ state, error }: Status): void => {
         if (state === "ready" || state === "blocked") resolve();
         else if (state === "closed") reject(new WarrenError("CLOSED", "It was closed before it became ready"));
-        else if (error && error.code !== "BROKER_UNREACHABLE") reject(error);
+        else if (error && isRefusal(error)) reject(error);
         else return;
         this.off("change", check);
       };

@@ -3,7 +3,7 @@ import type { Inbox, Sender } from "../amqp/broker";
 import { OutboxMetrics } from "../amqp/metrics";
 import { MIB, oneOf, resolveSettings, type ConnectionOptions, type Settings } from "../amqp/options";
 import { Outbox } from "../amqp/outbox";
-import { HEARTBEAT_INTERVAL_MS, Roster } from "../amqp/roster";
+import { HEARTBEAT_INTERVAL_MS, Roster, UNHEARD_BEATS_TO_DEAF } from "../amqp/roster";
 import { CombinedStatus, type Status } from "../amqp/status";
 import { ReplayLog } from "../redis/replay-log";
 import { newSenderId } from "../wire/batch";
@@ -25,6 +25,8 @@ export interface PublisherOptions extends ConnectionOptions {
 
 /** How long `close` waits for confirms. */
 const CLOSE_TIMEOUT_MS = 5000;
+/** Two in a row, so that at least one whole heartbeat interval was silent. */
+const SILENT_INTERVALS_TO_POLL = 2;
 
 /** Emits to sockets from a process that holds none. */
 export class Publisher<
@@ -41,6 +43,8 @@ export class Publisher<
   readonly #inbox: Inbox;
   readonly #rosterTimer: NodeJS.Timeout;
   readonly #warnings = new Set<string>();
+  #silentIntervals = 0;
+  #unheardPolls = 0;
   #closed: Promise<void> | undefined;
 
   constructor(options: PublisherOptions) {
@@ -82,7 +86,10 @@ export class Publisher<
           this.#hear(message);
           done();
         },
-        status: (status) => this.#status.set("receive", status),
+        status: (status) => {
+          this.#unheardPolls = 0;
+          this.#status.set("receive", status);
+        },
       },
     );
     this.#status.on("change", ({ state }) => state === "ready" && this.#poll());
@@ -156,15 +163,20 @@ export class Publisher<
 
   #ageRoster(): void {
     this.#roster.age();
-    // Silence may be a broker alarm, of which only a connection that publishes is told.
-    if (this.#roster.workers.length === 0 && this.status().state === "ready") this.#poll();
+    if (++this.#silentIntervals < SILENT_INTERVALS_TO_POLL || this.status().state !== "ready") return;
+    // Silence may be a deleted exchange, or a broker alarm, of which only a connection that publishes is told.
+    if (this.#unheardPolls < UNHEARD_BEATS_TO_DEAF) this.#poll();
+    else this.#inbox.rebuild(new Error("the queue no longer receives this publisher's own heartbeats"));
   }
 
   #poll(): void {
-    this.#sender.send([HEARTBEAT_KEY], encodeHeartbeat({ type: "poll" }), () => undefined);
+    this.#sender.send([HEARTBEAT_KEY], encodeHeartbeat({ type: "poll" }), (outcome) => {
+      if (outcome === "confirmed") this.#unheardPolls++;
+    });
   }
 
   #hear(message: Buffer): void {
+    this.#silentIntervals = this.#unheardPolls = 0;
     try {
       this.#roster.hear(decodeHeartbeat(message));
     } catch (error) {

@@ -164,6 +164,7 @@ export class ClusterNode extends EventEmitter<AdapterEvents> {
   /** Sends what is left, says goodbye, and lets go. The queue and its bindings end with the connection. */
   async close(lastWrites: Promise<unknown> | undefined): Promise<void> {
     this.writer.flushAll();
+    if (this.#isConnected) this.uplink.admitLosses();
     await Promise.all([this.uplink.outbox.close(CLOSE_FLUSH_MS), lastWrites]);
     await within(GOODBYE_MS, this.pulse.stop());
     this.questions.close();

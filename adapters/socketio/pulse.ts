@@ -1,5 +1,6 @@
-import type { Sender } from "../amqp/broker";
-import { HEARTBEAT_INTERVAL_MS, Roster } from "../amqp/roster";
+import { workerKey, type Sender } from "../amqp/broker";
+import { HEARTBEAT_INTERVAL_MS, Roster, UNHEARD_BEATS_TO_DEAF } from "../amqp/roster";
+import { encodeBatch } from "../wire/batch";
 import { encodeHeartbeat, HEARTBEAT_KEY, type Heartbeat, type WorkerReport } from "../wire/heartbeat";
 import { Deferred } from "../wire/promises";
 
@@ -22,8 +23,8 @@ export interface PulseParts {
 const HELLO_ANSWER_MS = 200;
 /** Changes are announced ahead of the next heartbeat, but no more often than this. */
 const CHANGE_DELAY_MS = 100;
-/** A worker hears its own heartbeats. After this many without any message, its queue has lost its bindings. */
-const UNHEARD_BEATS_TO_DEAF = 3;
+/** A worker that has not heard this many of its own heartbeats asks the broker whether its queue is still bound. */
+const OVERDUE_BEATS_TO_PROBE = 2;
 
 /** A worker's heartbeat: it tells others of itself, learns of its peers, and proves that it can still hear. */
 export class Pulse {
@@ -32,19 +33,22 @@ export class Pulse {
   readonly #timer = setInterval(() => this.#beat(), HEARTBEAT_INTERVAL_MS).unref();
   #changeTimer: NodeJS.Timeout | undefined;
   #helloTimer: NodeJS.Timeout | undefined;
+  /** Confirmed heartbeats since any message arrived, and since one of its own did. */
   #unheardBeats = 0;
+  #overdueBeats = 0;
   #heardItself = false;
   #stopped = false;
 
   constructor(private readonly parts: PulseParts) {}
 
   get peers(): WorkerReport[] {
+    if (this.#stopped) return [];
     return this.roster.workers.filter(({ id, cell }) => id !== this.parts.id && cell === this.parts.cell);
   }
 
   /** To be called whenever the connections have come up. */
   greet(): void {
-    this.#unheardBeats = 0;
+    this.#unheardBeats = this.#overdueBeats = 0;
     this.#report(true);
   }
 
@@ -62,6 +66,7 @@ export class Pulse {
     if (heartbeat.type !== "report") return;
     if (heartbeat.worker.id === this.parts.id) {
       this.#heardItself = true;
+      this.#overdueBeats = 0;
       this.#helloTimer ??= setTimeout(() => this.parts.peersKnown(), HELLO_ANSWER_MS);
     } else if (heartbeat.hello) {
       this.#report(false);
@@ -87,7 +92,23 @@ export class Pulse {
     if (!this.parts.isConnected()) return;
     if (!this.parts.isIdle()) this.#unheardBeats = 0;
     if (this.#unheardBeats >= UNHEARD_BEATS_TO_DEAF) return this.parts.deaf();
-    this.#report(false, () => this.#unheardBeats++);
+    if (this.#overdueBeats >= OVERDUE_BEATS_TO_PROBE) this.#probe();
+    this.#report(false, () => {
+      this.#unheardBeats++;
+      this.#overdueBeats++;
+    });
+  }
+
+  /**
+   * Other messages prove nothing: the heartbeats may wait behind them, or the exchange was made anew and they come on
+   * a key bound since. Only the broker knows which.
+   */
+  #probe(): void {
+    const { id, sender } = this.parts;
+    const nothing = encodeBatch({ sender: id, serial: 0, emittedAt: 0, sequence: undefined }, []);
+    sender.probe?.(workerKey(id), nothing, () => {
+      if (this.#overdueBeats >= OVERDUE_BEATS_TO_PROBE && this.parts.isConnected()) this.parts.deaf();
+    });
   }
 
   #report(hello: boolean, confirmed?: () => void): void {

@@ -51,8 +51,8 @@ export class Uplink {
       metrics: this.#metrics,
       totalOrder: true,
       destinationOf: (key) => parts.destinationOf(key),
-      failed: (error, wereLogged) => {
-        if (!wereLogged) this.#noteLoss();
+      failed: (error, missed) => {
+        if (missed) this.#noteLoss();
         parts.dropped(error);
       },
     });
@@ -83,6 +83,8 @@ export class Uplink {
   }
 
   tell(worker: string, command: Command, target = NOBODY): boolean {
+    // The goodbye that follows answers whatever is asked of a closing worker.
+    if (this.outbox.closing) return false;
     return this.#sendCommand(target, command, Flag.Transient, { routingKey: workerKey(worker) });
   }
 
@@ -93,11 +95,12 @@ export class Uplink {
     this.parts.dropped(error);
   }
 
-  /** To be called now and then while the broker is in reach. */
+  /** To be called now and then while the broker is in reach, and before closing. */
   admitLosses(): void {
     if (!this.#owesGap) return;
     try {
-      void this.outbox.add(encodeRecord(NOBODY, encodeCommand({ type: "gap" }), Flag.Transient, EVERYONE), TO_EVERYONE);
+      const notice = encodeRecord(NOBODY, encodeCommand({ type: "gap" }), Flag.Transient, EVERYONE);
+      this.outbox.add(notice, TO_EVERYONE).catch(() => (this.#owesGap = true));
       this.#owesGap = false;
     } catch {
       // The outbox is still full, and the next call tries again.
