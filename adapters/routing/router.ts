@@ -12,7 +12,7 @@ export const tenantBeforeSlash: TenantOf = (room) => {
 const SOCKET_ID = /^(?:\/[^#]*#)?(?:[\w-]{1,63}\.)?[\w-]{20}$/;
 
 export function looksLikeSocketId(room: string): boolean {
-  return SOCKET_ID.test(room);
+  return typeof room === "string" && SOCKET_ID.test(room);
 }
 
 /** How long a remote worker is given to bind the key of a room that `socketsJoin` put its socket in. */
@@ -32,14 +32,23 @@ export class Router {
   #allWidenedUntil = 0;
 
   constructor(
-    readonly tenantOf: TenantOf,
+    private readonly findTenant: TenantOf,
     private readonly broadcast: boolean,
   ) {}
 
+  /** Clients often choose room names, so one on which `tenantOf` throws has no tenant rather than a crash. */
+  tenantOf(room: string): string | undefined {
+    try {
+      return String(this.findTenant(String(room)) ?? "") || undefined;
+    } catch {
+      return undefined;
+    }
+  }
+
   /** The key that a worker binds while it holds a member of `room`. */
   keyToBind(room: string): Key {
-    const tenant = this.tenantOf(String(room));
-    return tenant ? keyOfTenant(String(tenant)) : EVERYONE;
+    const tenant = this.tenantOf(room);
+    return tenant ? keyOfTenant(tenant) : EVERYONE;
   }
 
   /** The distinct keys that reach every member of `rooms`. No room means everyone. */

@@ -82,7 +82,7 @@ export class ClusterNode extends EventEmitter<AdapterEvents> {
     });
     this.writer = new Writer(settings.flushIntervalMs, laggards, counters);
     this.questions = new Questions(settings.cell);
-    this.traffic = new Traffic(settings.router.tenantOf);
+    this.traffic = new Traffic(settings.router);
     this.intake = new Intake({
       id,
       counters,

@@ -4,6 +4,8 @@ import type { Packet } from "socket.io-parser";
 import { EVERYONE, type Key } from "../routing/keys";
 import { looksLikeSocketId } from "../routing/router";
 import type { Command } from "../wire/command";
+import { WarrenError } from "../wire/errors";
+import { MAX_ARGUMENTS } from "../wire/json-event-schema";
 import { checkRooms, type Limits } from "../wire/limits";
 import { encodePayload, type Payload } from "../wire/payload";
 import { Flag, NO_ROOMS, type Target } from "../wire/record";
@@ -212,6 +214,9 @@ export class NamespaceAdapter extends Adapter {
       if (!staysHere) {
         checkRooms(target.rooms, limits);
         checkRooms(target.except, limits);
+      }
+      if (this.recovery && data.length - 1 > MAX_ARGUMENTS) {
+        throw new WarrenError("INVALID_EVENT", `With its offset, an event takes at most ${MAX_ARGUMENTS} arguments`);
       }
       return encodePayload(data, this.nsp.name, staysHere ? this.#localLimits : limits, this.dialect.parser);
     } catch (error) {

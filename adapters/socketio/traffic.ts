@@ -1,5 +1,5 @@
 import { KEY_COUNT, nameOfKey } from "../routing/keys";
-import type { TenantOf } from "../routing/router";
+import type { Router } from "../routing/router";
 import type { WorkerReport } from "../wire/heartbeat";
 import type { WireRecord } from "../wire/record";
 
@@ -19,12 +19,12 @@ export class Traffic {
   #weight = 1;
   #since = performance.now();
 
-  constructor(private readonly tenantOf: TenantOf) {}
+  constructor(private readonly router: Router) {}
 
   count({ key, rooms }: WireRecord): void {
     this.#byKey[key]!++;
     if (++this.#events < this.#nextSample) return;
-    const tenant = rooms.length > 0 ? this.tenantOf(String(rooms[0])) : null;
+    const tenant = rooms.length > 0 ? this.router.tenantOf(rooms[0]!) : undefined;
     const count = tenant ? this.#byTenant.get(tenant) : undefined;
     if (tenant && (count || this.#byTenant.size < MAX_TENANTS)) this.#byTenant.set(tenant, (count ?? 0) + this.#weight);
     // A random step, since a fixed one can fall in with a pattern in the traffic.
@@ -41,7 +41,7 @@ export class Traffic {
     const hotTenants = [...this.#byTenant]
       .sort((a, b) => b[1] - a[1])
       .slice(0, HOTTEST_TENANTS)
-      .map(([tenant, count]) => ({ tenant: String(tenant).slice(0, MAX_REPORTED_NAME_LENGTH), rate: rate(count) }));
+      .map(([tenant, count]) => ({ tenant: tenant.slice(0, MAX_REPORTED_NAME_LENGTH), rate: rate(count) }));
     this.latest = { keyRates, hotTenants };
 
     this.#byKey.fill(0);

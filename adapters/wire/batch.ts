@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { fingerprint32 } from "farmhash";
 import { KEY_COUNT, type Key } from "../routing/keys";
 import { checkVersion, malformed } from "./errors";
 import { decodeRecord, endOfRecord, type WireRecord } from "./record";
@@ -29,13 +30,16 @@ export interface Batch extends BatchHeader {
 }
 
 /*
- * 0xf7 | version u8 | logging u8 | sender 6 bytes | serial u48 | emittedAt u48 | count u32 | [sequence] | records
+ * 0xf7 | version u8 | checksum u32 | logging u8 | sender 6 bytes | serial u48 | emittedAt u48 | [sequence] | records
  * sequence: epoch f64 | stamp f64 | for each of the 257 keys, how far its head lies before the stamp, u32
  *
  * Numbers are little-endian. No UTF-8 text starts with 0xf7, which tells a batch from a plain JSON event.
+ * The checksum is FarmHash `fingerprint32` of all that follows it. Workers pass bodies on unread, and one damaged body
+ * would disconnect every client that got it.
  */
 const MAGIC = 0xf7;
 const VERSION = 1;
+const AT = { checksum: 2, logging: 6, sender: 7, serial: 13, emittedAt: 19 };
 const HEADER_BYTES = 25;
 const SEQUENCE_BYTES = 16 + KEY_COUNT * 4;
 const MAX_DISTANCE = 0xffffffff;
@@ -60,11 +64,10 @@ export function encodeBatch({ sender, serial, emittedAt, sequence }: BatchHeader
   const header = Buffer.allocUnsafe(HEADER_BYTES + (logged ? SEQUENCE_BYTES : 0));
   header[0] = MAGIC;
   header[1] = VERSION;
-  header[2] = logged ? Logging.Done : sequence ? Logging.Failed : Logging.Off;
-  header.write(sender, 3, "hex");
-  header.writeUIntLE(serial, 9, 6);
-  header.writeUIntLE(emittedAt, 15, 6);
-  header.writeUInt32LE(records.length, 21);
+  header[AT.logging] = logged ? Logging.Done : sequence ? Logging.Failed : Logging.Off;
+  header.write(sender, AT.sender, "hex");
+  header.writeUIntLE(serial, AT.serial, 6);
+  header.writeUIntLE(emittedAt, AT.emittedAt, 6);
   if (logged) {
     header.writeDoubleLE(sequence.epoch, HEADER_BYTES);
     header.writeDoubleLE(sequence.stamp, HEADER_BYTES + 8);
@@ -73,15 +76,22 @@ export function encodeBatch({ sender, serial, emittedAt, sequence }: BatchHeader
       header.writeUInt32LE(distance, HEADER_BYTES + 16 + key * 4);
     }
   }
-  return Buffer.concat([header, ...records]);
+  const message = Buffer.concat([header, ...records]);
+  message.writeUInt32LE(checksumOf(message), AT.checksum);
+  return message;
+}
+
+function checksumOf(message: Buffer): number {
+  return fingerprint32(message.subarray(AT.logging));
 }
 
 /** Reads a whole batch, or throws: no record of a damaged one is delivered. */
 export function decodeBatch(message: Buffer): Batch {
   if (message.length > 1) checkVersion("A batch", message[1], VERSION);
-  const logging: Logging = message[2] ?? Logging.Off;
+  const logging: Logging = message[AT.logging] ?? Logging.Off;
   let at = HEADER_BYTES + (logging === Logging.Done ? SEQUENCE_BYTES : 0);
   if (message.length < at || logging > Logging.Failed) throw malformed("a batch's header is damaged");
+  if (message.readUInt32LE(AT.checksum) !== checksumOf(message)) throw malformed("a batch fails its checksum");
 
   const records: WireRecord[] = [];
   while (at < message.length) {
@@ -89,11 +99,10 @@ export function decodeBatch(message: Buffer): Batch {
     records.push(decodeRecord(message, at, end));
     at = end;
   }
-  if (records.length !== message.readUInt32LE(21)) throw malformed("a batch lacks some of its records");
   return {
-    sender: message.toString("hex", 3, 3 + SENDER_BYTES),
-    serial: message.readUIntLE(9, 6),
-    emittedAt: message.readUIntLE(15, 6),
+    sender: message.toString("hex", AT.sender, AT.sender + SENDER_BYTES),
+    serial: message.readUIntLE(AT.serial, 6),
+    emittedAt: message.readUIntLE(AT.emittedAt, 6),
     sequence: logging === Logging.Done ? decodeSequence(message) : logging === Logging.Failed ? "failed" : undefined,
     records,
   };

@@ -24,7 +24,7 @@ export function checkRooms(rooms: readonly string[], limits: Limits): void {
     throw new WarrenError("TOO_MANY_ROOMS", `${rooms.length} rooms are over the limit of ${limits.maxRoomsPerEvent}`);
   }
   for (const room of rooms) {
-    if (room.length > limits.maxRoomLength) {
+    if (typeof room === "string" && room.length > limits.maxRoomLength) {
       throw new WarrenError(
         "ROOM_NAME_TOO_LONG",
         `A room name of ${room.length} characters is over the limit of ${limits.maxRoomLength}`,

@@ -49,6 +49,8 @@ describe("Router", () => {
     expect(keys(router, ["orders:7"], "acme")).toEqual(["w:04"]);
     expect(keys(router, ["acme", "/no-tenant"])).toEqual([""]);
     expect(new Router(() => null, false).keyToBind("acme")).toBe(EVERYONE);
+    expect(keys(new Router((room) => JSON.parse(room).tenant, false), ["not JSON"])).toEqual([""]);
+    expect(keys(router, [JSON.parse('{"toString":1}')])).toEqual([""]);
   });
 
   test("sends everything on the empty key when it broadcasts, and binds all the same", () => {

@@ -174,6 +174,19 @@ describe("what clients receive", () => {
     expect(client.values()).toEqual(["last"]);
   });
 
+  test("a large fan-out does not hold up another tenant's event", async () => {
+    const worker = await cluster().worker();
+    const crowd = await Promise.all(range(70).map(() => cluster().client(worker, ["acme"])));
+    const other = await cluster().client(worker, ["globex"]);
+    const [crowdWrite, otherWrite] = [crowd[0], other].map((client) =>
+      jest.spyOn((serverSide(worker, client).conn.transport as any).socket._socket, "write"),
+    );
+    for (const n of range(10)) worker.io.to("acme").emit("e", n);
+    worker.io.to("globex").emit("e", "later");
+    await Promise.all([other.received(1), ...crowd.map((client) => client.received(10))]);
+    expect(otherWrite.mock.invocationCallOrder[0]).toBeLessThan(crowdWrite.mock.invocationCallOrder[0]);
+  });
+
   test("a burst is one write for each socket, and volatile events reach a healthy client", async () => {
     const worker = await cluster().worker();
     const client = await cluster().client(worker, ["acme"]);

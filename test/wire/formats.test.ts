@@ -80,16 +80,29 @@ describe("a batch", () => {
     );
   });
 
-  test("with any bytes changed is read or refused with a code, and nothing else", () => {
+  const changes = fc.array(fc.tuple(fc.nat(), fc.integer({ min: 1, max: 255 })), { minLength: 1 });
+
+  test("is refused with any byte changed", () => {
+    fc.assert(
+      fc.property(message, changes, (bytes, [[at, flip]]) => {
+        bytes[1 + (at % (bytes.length - 1))] ^= flip;
+        expect(() => decodeBatch(bytes)).toThrow(WarrenError);
+      }),
+      SEEDED,
+    );
+  });
+
+  test("of damaged records under a good checksum is read or refused with a code, and nothing else", () => {
     let refused = 0;
     fc.assert(
-      fc.property(message, fc.array(fc.tuple(fc.nat(), fc.nat(255)), { minLength: 1 }), (bytes, changes) => {
-        for (const [at, value] of changes) bytes[at % bytes.length] = value;
+      fc.property(header, event, changes, (head, each, flips) => {
+        const record = encode(each);
+        for (const [at, flip] of flips) record[at % record.length] ^= flip;
         try {
-          decodeBatch(bytes);
+          decodeBatch(encodeBatch(head, [record]));
         } catch (error: any) {
           refused++;
-          expect(["MALFORMED_MESSAGE", "UNSUPPORTED_VERSION"]).toContain(error.code);
+          expect(error.code).toBe("MALFORMED_MESSAGE");
         }
       }),
       { ...SEEDED, numRuns: 3000 },
@@ -142,7 +155,7 @@ describe("version 1", () => {
   const acme = { namespace: "/", rooms: ["acme"], except: [], flags: 0, key: 4, args: [1] };
 
   test("of a batch", () => {
-    const hex = `f70100${SENDER}07000000000009000000000001000000${RECORD}`;
+    const hex = `f701a6599e7c00${SENDER}070000000000090000000000${RECORD}`;
     const head = { sender: SENDER, serial: 7, emittedAt: 9, sequence: undefined };
     expect(encodeBatch(head, [encodeRecord(acme, jsonPayload("e", "1"), 0, 4)]).toString("hex")).toBe(hex);
     expect(decodeBatch(Buffer.from(hex, "hex")).records.map(plain)).toEqual([acme]);
