@@ -189,3 +189,17 @@ test("clients connect and hear live events while Redis is frozen", async () => {
   expect((await heardBy(publisher, client))[0]).toContain("live");
   expect(await worker.metric("warren_revocation_checks_failed_total")).toBe(1);
 });
+
+test("with REDIS_URL, return home is on by default, and the client misses nothing", async () => {
+  const env = clusterEnv({ REDIS_URL: redisUrl() });
+  const [away, home] = [await embedWorker(env), await embedWorker({ ...env, WORKER_NAME: "home" })];
+  const client = await connectAs(away.url, {}, { extraHeaders: { "X-Warren-Owner": "home" } });
+  expect(await nextEvent(client, "disconnect")).toBe("transport close");
+  expect(await away.metric("warren_returns_total")).toBe(1);
+
+  const publisher = await publisherOf(env);
+  await publisher.to("acme").emit("on the way");
+  Object.assign(client.io, { uri: home.url });
+  expect((await connected(client.connect())).recovered).toBe(true);
+  expect(await heardBy(publisher, client)).toEqual([["on the way"]]);
+});
