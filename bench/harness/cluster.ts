@@ -25,6 +25,8 @@ export interface Shape {
   nginx?: boolean;
   publishers?: number;
   metered?: boolean;
+  /** Keeps Engine.IO's pings, by which a client notices a dead connection. */
+  pings?: boolean;
   /** In place of the shared one. */
   rabbitMq?: Broker;
 }
@@ -154,7 +156,8 @@ export class Cluster {
   }
 
   private openWorker(index: number): Promise<void> {
-    const plan = { name: workerName(index), port: this.ports[index]!, behindNginx: this.shape.nginx ?? false };
+    const { nginx = false, pings = false } = this.shape;
+    const plan = { name: workerName(index), port: this.ports[index]!, behindNginx: nginx, pings };
     return this.workers[index]!.call.open(this.wiring, plan);
   }
 

@@ -1,16 +1,19 @@
 import { setTimeout } from "node:timers/promises";
 import type { Cluster } from "./cluster";
 
-/** Longer than a stock client's longest backoff, which is 5 s and half as much again. */
-const RECONNECT_PATIENCE_MS = 30_000;
+/** A stock client can take 45 s to notice a dead connection, and then backs off for up to 5 s. */
+const RECONNECT_PATIENCE_MS = 55_000;
 /** NGINX passes over a worker for up to this long after it failed. */
 const NGINX_DISTRUST_MS = 3000;
 
 /** Waits until the stock clients are all back, and fails the run if some stay away. */
 export async function awaitReturn(cluster: Cluster, sockets: number) {
   const census = await cluster.clients.call.census(RECONNECT_PATIENCE_MS);
-  if (census.connected < sockets)
-    cluster.run.fail(`${cluster.label}: ${sockets - census.connected} clients never came back`);
+  if (census.connected < sockets) {
+    throw new Error(
+      `${cluster.label}: ${sockets - census.connected} clients never came back: ${census.troubles.join("; ")}`,
+    );
+  }
   return census;
 }
 

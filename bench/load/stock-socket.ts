@@ -9,6 +9,8 @@ export class StockSocket {
   reconnects = 0;
   /** Reconnects at which the server did not restore the session. */
   unrecovered = 0;
+  /** Why it last lost its connection or failed to get one. */
+  trouble = "";
   private readonly socket: Socket;
 
   constructor({ origin, path, auth }: Destination, onEvent: PacketListener) {
@@ -17,6 +19,9 @@ export class StockSocket {
       const bytes = Buffer.from(JSON.stringify(data));
       onEvent(bytes, 0, bytes.length, nowUs());
     });
+    socket.on("disconnect", (reason) => (this.trouble = reason));
+    socket.on("connect_error", (error) => (this.trouble = error.message));
+    socket.io.on("open", () => (this.trouble = "no answer to its CONNECT packet"));
     this.ready = new Promise((resolve, reject) => {
       socket.on("connect_error", (error) => socket.active || reject(error));
       socket.once("connect", () => {

@@ -57,6 +57,7 @@ const api = {
     const stock = sockets.filter((socket) => socket instanceof StockSocket);
     return {
       connected: connected(),
+      troubles: [...new Set(stock.filter((socket) => !socket.connected).map((socket) => socket.trouble))],
       reconnects: stock.reduce((sum, socket) => sum + socket.reconnects, 0),
       unrecovered: stock.reduce((sum, socket) => sum + socket.unrecovered, 0),
     };

@@ -16,10 +16,12 @@ export interface WorkerPlan {
   name: string;
   port: number;
   behindNginx: boolean;
+  pings: boolean;
 }
 
 /** Sockets that connected together are pinged together, which would land in one contender's step and not another's. */
-const PING_INTERVAL_MS = 3_600_000;
+const NO_PINGS_MS = 3_600_000;
+const CLOSE_TIMEOUT_MS = 3000;
 const LISTEN_BACKLOG = 4096;
 const POLL_MS = 5;
 
@@ -31,10 +33,10 @@ let nextSequence = 0;
 const api = {
   ...profiler,
 
-  async open(wiring: Wiring, { name, port, behindNginx }: WorkerPlan): Promise<void> {
+  async open(wiring: Wiring, { name, port, behindNginx, pings }: WorkerPlan): Promise<void> {
     serving = await (await loadBackend(wiring.contender)).serve(wiring);
     const http = createServer();
-    io = new Server(http, { ...serving.options, pingInterval: PING_INTERVAL_MS, serveClient: false });
+    io = new Server(http, { ...serving.options, ...(!pings && { pingInterval: NO_PINGS_MS }), serveClient: false });
     io.use((socket, next) => {
       void Promise.resolve(socket.join(socket.handshake.auth.rooms as string[])).then(() => next());
     });
@@ -50,7 +52,8 @@ const api = {
 
   async drain(): Promise<void> {
     await attached?.drain();
-    await api.close();
+    // As in the ready-made worker: `io.close()` waits for every HTTP connection, however long that takes.
+    await Promise.race([api.close(), setTimeout(CLOSE_TIMEOUT_MS)]);
   },
 
   flushed: () => serving.flushed?.(),

@@ -39,7 +39,7 @@ export const chaos: Scenario = {
       // Always a broker of its own, since it is restarted.
       const rabbitMq = isWarren ? run.own(await startRabbitMq()) : undefined;
       if (rabbitMq) run.brokers.versions.rabbitmq = await rabbitMqVersion(rabbitMq.url);
-      const cluster = await new Cluster(run, id).open({ workers, nginx: true, publishers: 2, rabbitMq });
+      const cluster = await new Cluster(run, id).open({ workers, nginx: true, pings: true, publishers: 2, rabbitMq });
       await cluster.connect(members, "stock");
       // Socket.IO cannot recover a client that has had no event, so each is given several first.
       await checkedStep(cluster, { ...load, rate: (10 * members.length) / load.seconds });

@@ -34,7 +34,13 @@ export const deploy: Scenario = {
     });
 
     for (const id of run.contenders("warren-replay")) {
-      const cluster = await new Cluster(run, id).open({ workers, nginx: true, metered: true, publishers: 1 });
+      const cluster = await new Cluster(run, id).open({
+        workers,
+        nginx: true,
+        pings: true,
+        metered: true,
+        publishers: 1,
+      });
       await cluster.connect(members, "stock");
       await checkedStep(cluster, { ...load, rate });
 
