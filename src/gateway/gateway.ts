@@ -51,7 +51,9 @@ export async function startGateway(
 
   const cluster = () => viewCluster(settings, publisher);
   const unreadiness = () =>
-    fault("The publisher", publisher.status()) ?? (ingest && fault("The ingest queue's consumer", ingest.status));
+    fault("The publisher", publisher.status()) ??
+    (ingest && fault("The ingest queue's consumer", ingest.status)) ??
+    (bridges.some((bridge) => bridge.isStarting) ? "The Redis bridge is starting" : undefined);
   observe(registry, () => !unreadiness(), cluster);
 
   const routes = [

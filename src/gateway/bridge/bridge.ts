@@ -33,12 +33,14 @@ export class Bridge {
   private readonly timer: NodeJS.Timeout;
   private batch: JsonEvent[] = [];
   private warnedAt = 0;
+  /** Until the first claim or the first failure to reach Redis, a message might find nobody forwarding. */
+  isStarting = true;
 
   constructor(private readonly options: BridgeOptions) {
-    const { redisUrl, prefix, exchange, logger } = options;
+    const { redisUrl, prefix, exchange, publisher, logger } = options;
     this.subscriber = connectRedis(redisUrl, logger);
     this.commands = connectRedis(redisUrl, logger);
-    this.election = new Election(this.commands, `${keyPrefix(exchange)}bridge:${prefix}`);
+    this.election = new Election(this.commands, `${keyPrefix(exchange)}bridge:${prefix}`, () => this.hasBroker());
     this.showRole();
 
     this.subscriber.on("pmessageBuffer", (_, channel: Buffer, message: Buffer) => this.receive(channel, message));
@@ -50,7 +52,10 @@ export class Bridge {
       this.election.loseTrack();
       this.showRole();
     });
-    for (const redis of [this.subscriber, this.commands]) redis.on("ready", () => void this.stand());
+    for (const redis of [this.subscriber, this.commands]) {
+      redis.on("ready", () => void this.stand()).once("close", () => (this.isStarting = false));
+    }
+    publisher.on("status", () => void this.stand());
     this.timer = setInterval(() => void this.stand(), CLAIM_INTERVAL_MS);
   }
 
@@ -63,13 +68,21 @@ export class Bridge {
     this.flush();
   }
 
+  /** A gateway that is cut off from the broker lets the lease go to one that is not. */
+  private hasBroker(): boolean {
+    const { state } = this.options.publisher.status();
+    return state === "ready" || state === "blocked";
+  }
+
   /** Subscribing again changes nothing, and proves that this gateway can hear before it claims the lease. */
   private async stand(): Promise<void> {
     if (this.subscriber.status !== "ready" || this.commands.status !== "ready") return;
     const pattern = `${this.options.prefix.replace(/[\\*?[\]]/g, "\\$&")}*`;
     try {
       await Promise.all([this.subscriber.psubscribe(pattern), this.subscriber.subscribe(this.election.channel)]);
+      const isCandidate = this.hasBroker();
       await this.election.claim();
+      if (isCandidate) this.isStarting = false;
     } catch (error) {
       this.warn(error, "The Redis bridge cannot reach Redis");
     }
@@ -103,7 +116,7 @@ export class Bridge {
   }
 
   private drop(count: number, error: unknown, channel?: string): void {
-    const reason = error instanceof WarrenError ? error.code : "INTERNAL";
+    const reason = error instanceof WarrenError ? error.code : "INTERNAL_ERROR";
     this.options.metrics.dropped.inc({ source: "bridge", reason }, count);
     this.warn(error, "The Redis bridge dropped a message", channel);
   }

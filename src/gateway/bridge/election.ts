@@ -33,11 +33,12 @@ export class Election {
     private readonly redis: Redis,
     /** Names both the lease and its channel. */
     readonly channel: string,
+    private readonly canLead: () => boolean,
   ) {}
 
   /** Takes the lease if it is free, or renews it. Call it only while the subscription is known to work. */
   async claim(): Promise<void> {
-    if (!this.resigned) await this.redis.eval(CLAIM, 1, this.channel, this.id, LEASE_MS);
+    if (!this.resigned && this.canLead()) await this.redis.eval(CLAIM, 1, this.channel, this.id, LEASE_MS);
   }
 
   hear(announcement: string): void {

@@ -49,9 +49,8 @@ function noWorkers({ gateway, workers }: Facts) {
 function routingMismatch({ gateway, workers }: Facts) {
   const others = names(workers, ({ routing }) => routing !== gateway.routing);
   if (!others) return undefined;
-  return gateway.routing === "prefix"
-    ? `ROUTING is prefix on the gateway but broadcast on ${others}. Switch workers to prefix before publishers.`
-    : `ROUTING is broadcast on the gateway but prefix on ${others}. Every worker gets every event until it switches too.`;
+  const [ours, theirs] = gateway.routing === "prefix" ? ["prefix", "broadcast"] : ["broadcast", "prefix"];
+  return `ROUTING is ${ours} on the gateway but ${theirs} on ${others}. What is sent as broadcast goes to every worker.`;
 }
 
 function replayMismatch({ gateway, workers }: Facts) {

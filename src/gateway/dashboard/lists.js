@@ -4,7 +4,7 @@ import { element, find, formatNumber } from "./dom.js";
 
 /** A worker that vanishes stays in the table this long, so that its going is seen. */
 const SHOW_GONE_MS = 60_000;
-const SHOWN_TENANTS = 6;
+const SHOWN_TENANTS = 8;
 const byText = new Intl.Collator("en", { numeric: true }).compare;
 
 /** @type {Map<string, { worker: WorkerView, seenAt: number }>} */
@@ -12,6 +12,9 @@ const known = new Map();
 
 /** @param {WorkerView[]} workers */
 export function showWorkers(workers) {
+  // The palette's first colours are the easiest to tell apart, so they go to those who fill the map.
+  for (const { name } of workers.toSorted((a, b) => b.keys.length - a.keys.length)) colourOf(name);
+
   const now = Date.now();
   for (const worker of workers) known.set(labelOf(worker), { worker, seenAt: now });
   for (const [label, { seenAt }] of known) if (now - seenAt > SHOW_GONE_MS) known.delete(label);

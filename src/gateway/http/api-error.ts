@@ -20,7 +20,7 @@ const STATUS_OF = {
   ROOM_NAME_TOO_LONG: 422,
   TOO_MANY_ROOMS: 422,
   IDEMPOTENCY_KEY_REUSED: 422,
-  INTERNAL: 500,
+  INTERNAL_ERROR: 500,
   REDIS_REQUIRED: 501,
   JWT_SECRET_REQUIRED: 501,
 } as const satisfies Record<string, ContentfulStatusCode>;

@@ -64,7 +64,7 @@ export function createApp(settings: GatewaySettings, { routes, unreadiness, regi
   app.onError((error, context) => {
     const known = ApiError.from(error);
     if (!known) logger.error({ err: error, path: context.req.path }, "A request failed");
-    return refuse(context, known ?? new ApiError("INTERNAL", "The gateway failed: its log says why"));
+    return refuse(context, known ?? new ApiError("INTERNAL_ERROR", "The gateway failed: its log says why"));
   });
   return app;
 }

@@ -9,7 +9,7 @@ import { DEFAULT_TOKEN_TTL_SECONDS } from "../../tokens/token";
 const name = z.string("must be a string").min(1, "must not be empty");
 const room = z.union([name, z.int()], "must be a non-empty string or a whole number below 2^53").transform(String);
 const namespace = name.regex(new RegExp(NAMESPACE_PATTERN), "cannot hold a comma or a control character").default("/");
-const seconds = z.int("must be a whole number of seconds").positive("must be above 0");
+const seconds = z.union([z.int().positive("must be above 0"), integer(1)], "must be a whole number of seconds");
 const count = z.int().nonnegative();
 
 export const tokenRequest = z.strictObject({
