@@ -56,6 +56,8 @@ try {
   await publish(1);
   await until("both get an event", () => client.received.length === 1 && legacy.received.length === 1);
 
+  assert.match(compose("exec", "-T", "gateway", "sh", "-c", "warren status || true"), /worker-4/);
+
   const home = client.worker();
   const nginx = compose("ps", "--quiet", "nginx");
   compose("rm", "--stop", "--force", home);
