@@ -6,7 +6,7 @@
  *   log:<name>      stream. An entry's id is the stamp of its last record, and its fields are
  *                   p, the id of the entry before it; s, the first stamp of its append; d, its records
  *   session:<id>    hash: a socket's saved state, and the bookkeeping of its private log
- *   writer:<id>     the last serial that a worker has appended
+ *   writer:<id>     the last serial that a worker has appended or given up
  *
  * Through `p`, a reader proves for itself that nothing is missing, whatever trimmed, expired or deleted it.
  */
@@ -53,10 +53,8 @@ if not epoch or not heads or saved[3] ~= ARGV[2] or ARGV[3] == '1' then
 end
 
 local first = text(stamp + 1)
-if count > 0 then
-  redis.call('HSET', state, 'stamp', text(stamp + count))
-  redis.call('SET', prefix .. 'writer:' .. ARGV[7], ARGV[8], 'PX', maxAge * 2)
-end
+if count > 0 then redis.call('HSET', state, 'stamp', text(stamp + count)) end
+if ARGV[8] ~= '0' then redis.call('SET', prefix .. 'writer:' .. ARGV[7], ARGV[8], 'PX', maxAge * 2) end
 for i = 9, #ARGV, 3 do
   local name, last, data = ARGV[i], stamp + 1 + ARGV[i + 1], ARGV[i + 2]
   local log = prefix .. 'log:' .. name

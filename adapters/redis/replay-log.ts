@@ -59,6 +59,8 @@ export class ReplayLog implements LogWriter, LogReader {
   /** Times that something went unlogged, and how many of them a new epoch has since made known. */
   #lapses = 0;
   #lapsesAnnounced = 0;
+  /** Every contact repeats it, so that no resume waits for a record that was logged long ago, or never will be. */
+  #lastSerial = 0;
 
   static open(settings: LogSettings, writer: string): ReplayLog | undefined {
     return settings.redisUrl === undefined ? undefined : new ReplayLog(settings.redisUrl, settings, writer);
@@ -85,6 +87,10 @@ export class ReplayLog implements LogWriter, LogReader {
     return this.#runId !== undefined;
   }
 
+  get lapses(): number {
+    return this.#lapses;
+  }
+
   /** Whether the log lacks something and does not say so yet. No cursor may be trusted meanwhile. */
   get lapsed(): boolean {
     return this.#lapses > this.#lapsesAnnounced;
@@ -97,13 +103,12 @@ export class ReplayLog implements LogWriter, LogReader {
 
   async append(count: number, entries: Map<LogName, EntryDraft>): Promise<LogEnd> {
     const encoded: (string | number | Buffer)[] = [];
-    let lastSerial = 0;
     for (const [name, entry] of entries) {
       encoded.push(name, entry.lastIndex, entry.encode());
-      lastSerial = entry.serial + count - 1;
+      this.#lastSerial = entry.serial + count - 1;
     }
     try {
-      return await this.#append(count, lastSerial, encoded);
+      return await this.#append(count, encoded);
     } catch (error) {
       if (!this.settings.requireLog) this.noteLapse();
       throw error;
@@ -111,7 +116,7 @@ export class ReplayLog implements LogWriter, LogReader {
   }
 
   end(): Promise<LogEnd> {
-    return this.#append(0, 0, []);
+    return this.#append(0, []);
   }
 
   read(name: LogName, epoch: number, after: number): Promise<LogPage> {
@@ -163,8 +168,9 @@ export class ReplayLog implements LogWriter, LogReader {
     this.redis.disconnect();
   }
 
-  async #append(count: number, lastSerial: number, entries: (string | number | Buffer)[]): Promise<LogEnd> {
+  async #append(count: number, entries: (string | number | Buffer)[]): Promise<LogEnd> {
     const { logMaxAgeMs, logMaxBytes } = this.settings;
+    const lastSerial = this.#lastSerial;
     const [epoch, stamp, heads] = await this.call(async (runId) => {
       const lapses = this.#lapses;
       const header = [

@@ -15,6 +15,8 @@ export interface Arrival {
   readonly after?: LogPosition;
   /** Whether all but the transient records have come from the log already. */
   readonly replaced?: boolean;
+  /** Called when a record is dropped because a later one of its sender has been carried out. It may not be a repeat. */
+  readonly overtaken?: () => void;
   readonly done?: () => void;
 }
 
@@ -87,7 +89,10 @@ export class Intake implements LogPosition {
   };
 
   /** Returns whether it got to the end before the deadline. */
-  #carryOut({ records, sender, serial = 0, emittedAt, after, replaced }: Arrival, deadline: number): boolean {
+  #carryOut(
+    { records, sender, serial = 0, emittedAt, after, replaced, overtaken }: Arrival,
+    deadline: number,
+  ): boolean {
     const { counters, id } = this.parts;
     if (after && this.#next === 0) this.#moveTo(after);
     if (sender === id) this.#next = records.length;
@@ -102,6 +107,7 @@ export class Intake implements LogPosition {
       if (after) this.stamp = after.stamp + index + 1;
       if ((replaced && !transient) || (seen && !isNews(seen, transient, serial + index))) {
         repeats++;
+        if (!transient) overtaken?.();
         continue;
       }
       const recipients = this.#dispatch(record, sender ?? "", after && !transient ? this.stamp : 0);

@@ -61,6 +61,7 @@ export class NamespaceAdapter extends Adapter {
     const keys = Array.from(rooms, (room) => this.keyOf(room));
     const receiving = this.node.downlink.whenReceiving(keys);
     const { recovery } = this;
+    recovery?.joining(this, id, rooms);
     if (!receiving) return recovery?.saved(this, id) ?? JOINED;
     return receiving.then(() => recovery?.saved(this, id));
   }

@@ -6,12 +6,15 @@ import type { Stay } from "../../wire/session";
 /** Past stays beyond this many are forgotten, and with them the chance to resume from before they ended. */
 const MAX_PAST_STAYS = 64;
 
+/** A revoked stay entitles the socket to nothing, and still counts for `except`. */
+type KnownStay = Stay & { revoked?: true };
+
 /** Which rooms a socket was in, and when. It decides what a resumed socket may be sent. */
 export class History {
   constructor(
     /** Nothing before this is known. */
     public since: Position,
-    public stays: Stay[] = [],
+    public stays: KnownStay[] = [],
   ) {}
 
   get rooms(): string[] {
@@ -34,19 +37,45 @@ export class History {
     this.stays.splice(this.stays.indexOf(past[0]!), 1);
   }
 
-  /** As if the socket had never been there. */
-  revoke(room: string): void {
-    this.stays = this.stays.filter((stay) => stay.room !== room);
+  /** Leaves the room, and gives up what was missed there. */
+  revoke(room: string, at: Position): void {
+    for (const stay of this.stays) if (stay.room === room) stay.revoked = true;
+    this.leave(room, at);
+  }
+
+  /** Starts a stay at a missed command, or moves the current one back to it. Returns whether that was needed. */
+  joinAt(room: string, key: Key, command: LoggedRecord, from: Position): boolean {
+    if (this.stays.some((stay) => stay.room === room && covers(stay, command))) return false;
+    const later = this.#current(room);
+    this.stays = this.stays.filter((stay) => stay !== later);
+    this.stays.push({ room, key, from, followedAfter: from.stamp });
+    return true;
+  }
+
+  /** Ends the stay that a missed command ended, and no later one. Returns whether that was the current stay. */
+  leaveAt(room: string, command: LoggedRecord, to: Position): boolean {
+    const stay = this.stays.find((each) => each.room === room && covers(each, command));
+    if (!stay) return false;
+    const wasCurrent = !stay.to;
+    if (wasCurrent) this.leave(room, to);
+    else stay.to = to;
+    return wasCurrent;
+  }
+
+  /** Whether all that follows the position is known. */
+  reachesBackTo({ stamp, worker, serial }: Position): boolean {
+    return stamp >= this.since.stamp && (worker !== this.since.worker || serial >= this.since.serial);
   }
 
   /** Whether the socket was among the record's recipients at the time. */
   wasMeant(logged: LoggedRecord): boolean {
     const { rooms, except } = logged.record;
-    const wasIn = (list: readonly string[]): boolean =>
-      this.stays.some(
-        ({ room, from, to }) => list.includes(room) && isAfter(logged, from) && !(to && isAfter(logged, to)),
-      );
-    return isAfter(logged, this.since) && (rooms.length === 0 || wasIn(rooms)) && !wasIn(except);
+    const wasIn = (list: readonly string[], stay: Stay): boolean => list.includes(stay.room) && covers(stay, logged);
+    return (
+      isAfter(logged, this.since) &&
+      (rooms.length === 0 || this.stays.some((stay) => !stay.revoked && wasIn(rooms, stay))) &&
+      !this.stays.some((stay) => wasIn(except, stay))
+    );
   }
 
   /** The logs that can hold something for the socket after a stamp, each with the stamp after which to read it. */
@@ -55,7 +84,8 @@ export class History {
       [EVERYONE, stamp],
       [privateLog, stamp],
     ]);
-    for (const { key, from, followedAfter = 0 } of this.stays) {
+    for (const { key, from, followedAfter = 0, revoked } of this.stays) {
+      if (revoked) continue;
       const start = Math.max(stamp, from.stamp, followedAfter);
       starts.set(key, Math.min(start, starts.get(key) ?? Infinity));
     }
@@ -65,4 +95,8 @@ export class History {
   #current(room: string): Stay | undefined {
     return this.stays.find((stay) => stay.room === room && !stay.to);
   }
+}
+
+function covers({ from, to }: Stay, logged: LoggedRecord): boolean {
+  return isAfter(logged, from) && !(to && isAfter(logged, to));
 }

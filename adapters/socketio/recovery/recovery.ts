@@ -76,7 +76,7 @@ export class Recovery {
     this.#restored.delete(socket.id);
     const position = this.#position();
     const history = restored?.history ?? new History(position);
-    for (const room of history.rooms) if (!socket.rooms.has(room)) history.revoke(room);
+    for (const room of history.rooms) if (!socket.rooms.has(room)) history.revoke(room, position);
     for (const room of socket.rooms) history.join(room, adapter.keyOf(room), position);
     const generation = Math.max(Date.now(), (restored?.saved.generation ?? 0) + 1);
     const { epoch } = this.node.intake;
@@ -91,6 +91,12 @@ export class Recovery {
     if (!session) return;
     session.history.join(room, adapter.keyOf(room), this.#position());
     this.#keeper.changed(session);
+  }
+
+  /** Unlike `joined`, also for rooms that the socket has, which a command that it missed may yet take away. */
+  joining(adapter: NamespaceAdapter, id: string, rooms: Iterable<string>): void {
+    const backlog = this.#sessionOf(adapter, id)?.backlog;
+    if (backlog) for (const room of rooms) backlog.joins.set(room, this.#position());
   }
 
   left(adapter: NamespaceAdapter, id: string, room: string): void {
@@ -196,13 +202,14 @@ export class Recovery {
       this.node.writer.sendQuietly(socket, new Parcel(adapter.dialect, OFFSET_EVENT, Flag.Transient, this.cursor()));
   }
 
-  #resume(session: Session, { saved, cursor }: Restored): void {
+  #resume(session: Session, restored: Restored): void {
+    const { saved } = restored;
     const { socket, generation } = session;
     const { id, uplink, counters } = this.node;
     counters.recoveries.inc({ result: "recovered" });
-    session.backlog = { appliedTo: saved.savedAt, held: [], heldBytes: 0 };
+    session.backlog = { appliedTo: saved.savedAt, held: [], heldBytes: 0, joins: new Map() };
     this.#replaying.add(socket);
-    const replay = new Replay(this.#parts, session, session.backlog, cursor);
+    const replay = new Replay(this.#parts, session, session.backlog, restored);
     const target = { namespace: socket.nsp.name, rooms: [socket.id], except: NO_ROOMS };
     if (saved.worker !== id) uplink.tell(saved.worker, { type: "takeover", generation }, target);
     this.#waitingReplays.push(async () => {

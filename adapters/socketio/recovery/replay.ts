@@ -1,13 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { mergeLogs } from "../../redis/merge-logs";
 import { decodeCommand } from "../../wire/command";
+import { messageOf } from "../../wire/errors";
 import type { LoggedRecord } from "../../wire/log-entry";
 import { Kind, type Payload } from "../../wire/payload";
 import { formatCursor, isAfter, NO_CURSOR, type Cursor } from "../../wire/position";
 import { Flag } from "../../wire/record";
 import { Parcel } from "../delivery/parcel";
 import { gapEvent } from "../gap";
-import type { RestoreParts } from "./restore";
+import type { Restored, RestoreParts } from "./restore";
 import { bounce, type Backlog, type Session } from "./session";
 
 /** The next page is read only once the client has less than this waiting. */
@@ -20,6 +21,8 @@ export class Replay {
   /** How far the client has been brought. */
   #cursor: Cursor;
   #roomsChanged = false;
+  /** Whether something unlogged went by while middleware ran, when nothing was held for the socket yet. */
+  readonly #missedUnlogged: boolean;
   /**
    * Where the log hands over to the held events: past all that this worker had delivered when the socket connected,
    * its own emits included, and before any of its later ones.
@@ -30,11 +33,12 @@ export class Replay {
     private readonly parts: RestoreParts,
     private readonly session: Session,
     private readonly backlog: Backlog,
-    cursor: Cursor,
+    { cursor, lapses }: Restored,
   ) {
     const { intake, uplink } = parts.node;
     const delivered = intake.stamp;
     this.#cursor = cursor;
+    this.#missedUnlogged = parts.log.lapses !== lapses;
     this.#end = uplink.outbox.logged().then((own) => Math.max(delivered, own));
   }
 
@@ -42,11 +46,15 @@ export class Replay {
   async run(): Promise<void> {
     const { node, sequencer } = this.parts;
     const end = await this.#end;
+    let isWhole = !this.#missedUnlogged;
     try {
       if (node.intake.stamp < end) await sequencer.catchUp();
       await this.#sendMissed(end);
     } catch {
       // The log was whole when the client was let in, and has been trimmed or lost since.
+      isWhole = false;
+    }
+    if (!isWhole) {
       node.counters.gaps.inc({ reason: "log-incomplete" });
       if (this.#isLive) this.#send(gapEvent("log-incomplete"), Flag.Transient, NO_CURSOR);
     }
@@ -76,24 +84,24 @@ export class Replay {
   }
 
   /** A command that was issued while no worker held the socket. */
-  #obey({ record }: LoggedRecord): void {
-    const { socket, history } = this.session;
-    const command = decodeCommand(record);
+  #obey(logged: LoggedRecord): void {
+    const { socket, adapter, history } = this.session;
+    const command = decodeCommand(logged.record);
     const { stamp, worker, serial } = this.#cursor;
     const position = (this.backlog.appliedTo = { stamp, worker, serial });
     if (command.type === "disconnect") socket.disconnect(command.close);
     if (command.type === "leave") {
       this.#roomsChanged = true;
       for (const room of command.rooms) {
-        history.leave(room, position);
-        void socket.leave(room);
+        if (!history.leaveAt(room, logged, position)) continue;
+        const rejoined = this.backlog.joins.get(room);
+        if (rejoined && !isAfter(logged, rejoined)) history.join(room, adapter.keyOf(room), rejoined);
+        else void socket.leave(room);
       }
     }
     if (command.type === "join") {
       const { router } = this.parts.node.settings;
-      const added = command.rooms.filter((room) => !socket.rooms.has(room));
-      for (const room of added)
-        history.stays.push({ room, key: router.keyToBind(room), from: position, followedAfter: stamp });
+      const added = command.rooms.filter((room) => history.joinAt(room, router.keyToBind(room), logged, position));
       void socket.join(added);
       // The new rooms' events are neither in the logs being read nor among those held. The next resume has them all.
       if (added.length > 0) bounce(this.session);
@@ -119,7 +127,14 @@ export class Replay {
 
   #send(payload: Payload, flags: number, cursor: string): void {
     const { socket, adapter } = this.session;
-    this.parts.node.writer.send([socket], new Parcel(adapter.dialect, payload, flags, cursor));
+    const { writer, counters, settings } = this.parts.node;
+    try {
+      writer.send([socket], new Parcel(adapter.dialect, payload, flags, cursor));
+    } catch (error) {
+      // A payload that this worker's parser cannot read, or an outgoing listener. Live, it costs that event alone too.
+      counters.dropped.inc({ reason: "resume-failed" });
+      settings.logger.debug({ code: "INVALID_PAYLOAD" }, `Dropped an event for a resumed socket: ${messageOf(error)}`);
+    }
   }
 
   async #drained(): Promise<void> {

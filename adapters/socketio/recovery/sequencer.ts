@@ -38,6 +38,8 @@ export class Sequencer {
   #unverifiedTo = 0;
   #epochs = 0;
   #epochChangedAt = -Infinity;
+  /** Whether batches from before this epoch may still be on their way, with no socket warned of it. */
+  #mayOvertake = false;
   /** The stamp after which each key matters. It is `undefined` while that is being asked. */
   readonly #followed = new Map<Key, number | undefined>([[EVERYONE, 0]]);
   readonly #starting = new Map<Key, Promise<void>>();
@@ -153,7 +155,7 @@ export class Sequencer {
         this.#enterEpoch(sequence);
       }
       if (!sequence || sequence.epoch !== this.#epoch) {
-        this.out.push(arrival);
+        this.out.push({ ...arrival, overtaken: this.#overtaken });
       } else if (sequence.stamp <= this.#stamp) {
         this.out.push({ ...arrival, replaced: sequence.stamp > this.#unverifiedTo });
       } else if (this.#holesBefore(sequence)) {
@@ -166,9 +168,17 @@ export class Sequencer {
     }
   }
 
+  /** A new epoch's log can bring a sender's events before the broker has brought those that the log never had. */
+  readonly #overtaken = (): void => {
+    if (!this.#mayOvertake) return;
+    this.#mayOvertake = false;
+    this.missed();
+  };
+
   #enterEpoch({ epoch, stamp }: Sequence): void {
     const isFirst = this.#epochs++ === 0;
     if (!isFirst) this.#epochChangedAt = performance.now();
+    this.#mayOvertake = !isFirst;
     if (epoch < this.#epoch) for (const key of this.#followed.keys()) this.#followed.set(key, 0);
     this.#epoch = epoch;
     this.#stamp = isFirst ? stamp - 1 : epoch;

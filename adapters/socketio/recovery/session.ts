@@ -28,6 +28,8 @@ export interface Backlog {
   /** Live events that wait for the replay to end. */
   readonly held: HeldEvent[];
   heldBytes: number;
+  /** Where each room was last joined since the resume, also if the socket seemed to be in it already. */
+  readonly joins: Map<string, Position>;
 }
 
 export interface HeldEvent {
