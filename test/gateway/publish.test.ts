@@ -1,3 +1,5 @@
+import { connect } from "node:net";
+import { text } from "node:stream/consumers";
 import { gzipSync } from "node:zlib";
 import { API_KEY, dataUntil, embedGateway, message, numbers } from "../support/gateway";
 import { startRelay } from "../support/relay";
@@ -93,6 +95,23 @@ describe("POST /v1/publish", () => {
 
     await publish(message("end"));
     expect(await dataUntil(client, "end")).toEqual(["end"]);
+  });
+
+  test("answers 413 to a client that writes a large body before it reads", async () => {
+    const { url } = await embedGateway(clusterEnv());
+    const body = Buffer.alloc(20_000_000);
+    const head = [
+      "Host: gateway",
+      `Authorization: Bearer ${API_KEY}`,
+      "Connection: close",
+      `Content-Length: ${body.length}`,
+    ];
+    const socket = connect(Number(new URL(url).port), "127.0.0.1");
+    socket.write(`POST /v1/publish HTTP/1.1\r\n${head.join("\r\n")}\r\n\r\n`);
+    await new Promise((resolve, reject) =>
+      socket.on("error", reject).write(body, (error) => (error ? reject(error) : resolve(0))),
+    );
+    expect(await text(socket)).toMatch(/^HTTP\/1.1 413 /);
   });
 
   test("takes either key during a rotation, and no other", async () => {

@@ -3,6 +3,9 @@ import type { z } from "zod";
 import { jsonText, parseJsonText } from "../../../adapters/wire/json-text";
 import { ApiError } from "./api-error";
 
+/** Clients that write the whole body before they read would see a broken pipe, not the 413, if we stopped reading. */
+const MAX_DISCARDED_BYTES = 64 * 1024 * 1024;
+
 /** Reads the body whatever its content type says: `curl -d` and many HTTP clients call JSON a form. */
 export function readBody(request: IncomingMessage, maxBytes: number): Promise<Buffer> {
   return new Promise((resolve, reject) => {
@@ -11,17 +14,16 @@ export function readBody(request: IncomingMessage, maxBytes: number): Promise<Bu
       throw new ApiError("UNSUPPORTED_ENCODING", "The body has a Content-Encoding: send it uncompressed");
     }
     const tooLarge = () => new ApiError("BODY_TOO_LARGE", `The body is over the limit of ${maxBytes} bytes`);
-    if (Number(request.headers["content-length"]) > maxBytes) throw tooLarge();
+    if (Number(request.headers["content-length"]) > maxBytes + MAX_DISCARDED_BYTES) throw tooLarge();
 
     const chunks: Buffer[] = [];
     let bytes = 0;
-    request.on("data", function collect(chunk: Buffer) {
+    request.on("data", (chunk: Buffer) => {
       bytes += chunk.length;
-      if (bytes <= maxBytes) return void chunks.push(chunk);
-      request.off("data", collect);
-      reject(tooLarge());
+      if (bytes <= maxBytes) chunks.push(chunk);
+      else if (bytes > maxBytes + MAX_DISCARDED_BYTES) reject(tooLarge());
     });
-    request.on("end", () => resolve(Buffer.concat(chunks)));
+    request.on("end", () => (bytes > maxBytes ? reject(tooLarge()) : resolve(Buffer.concat(chunks))));
     request.on("error", () => reject(new ApiError("INVALID_REQUEST", "The request ended before its body did")));
   });
 }
