@@ -11,6 +11,8 @@ export interface Stay {
   to?: Position;
   /** The stamp after which its worker received the key, once that is known. */
   followedAfter?: number;
+  /** Middleware took the room away. The stay entitles the socket to nothing, and still counts for `except`. */
+  revoked?: true;
 }
 
 /** What another worker needs to resume a socket. */

@@ -1,5 +1,5 @@
 import { startRedis } from "../../src/stack/redis";
-import { range, tenantSharingKeyWith, useCluster } from "../support/cluster";
+import { range, serverSide, tenantSharingKeyWith, useCluster } from "../support/cluster";
 import { startRelay } from "../support/relay";
 import { drop, inspectRedis, offsetOf, RECOVERY, resumableClient, resume } from "../support/resuming";
 import { redisUrl } from "../support/services";
@@ -24,6 +24,19 @@ test("a busy tenant trims its key's log: its neighbour's recovery fails truthful
   expect(neighbour.events).toEqual([]);
   expect(await worker.metric("warren_log_window_seconds")).toBeLessThan(60);
   expect(await inspectRedis(cluster()).xlen(`${cluster().exchange}:v1:log:4`)).toBeLessThanOrEqual(21);
+});
+
+test("the log of a room that was left before the offset is not needed", async () => {
+  const worker = await cluster().worker({}, RECOVERY);
+  const client = await resumableClient(cluster(), worker, ["acme", "globex"]);
+  const publisher = cluster().publisher();
+  await serverSide(worker, client).leave("acme");
+  await publisher.to("globex").emit("e", 0);
+  await client.received(1);
+  drop(client);
+  await publisher.to("acme").emit("e", "not its business");
+  await inspectRedis(cluster()).del(`${cluster().exchange}:v1:log:4`);
+  expect(await resume(client, worker)).toBe(true);
 });
 
 test("a log that was deleted and has grown again is no success", async () => {

@@ -6,15 +6,12 @@ import type { Stay } from "../../wire/session";
 /** Past stays beyond this many are forgotten, and with them the chance to resume from before they ended. */
 const MAX_PAST_STAYS = 64;
 
-/** A revoked stay entitles the socket to nothing, and still counts for `except`. */
-type KnownStay = Stay & { revoked?: true };
-
 /** Which rooms a socket was in, and when. It decides what a resumed socket may be sent. */
 export class History {
   constructor(
     /** Nothing before this is known. */
     public since: Position,
-    public stays: KnownStay[] = [],
+    public stays: Stay[] = [],
   ) {}
 
   get rooms(): string[] {
@@ -63,8 +60,8 @@ export class History {
   }
 
   /** Whether all that follows the position is known. */
-  reachesBackTo({ stamp, worker, serial }: Position): boolean {
-    return stamp >= this.since.stamp && (worker !== this.since.worker || serial >= this.since.serial);
+  reachesBackTo(position: Position): boolean {
+    return hasReached(position, this.since);
   }
 
   /** Whether the socket was among the record's recipients at the time. */
@@ -78,14 +75,15 @@ export class History {
     );
   }
 
-  /** The logs that can hold something for the socket after a stamp, each with the stamp after which to read it. */
-  logsAfter(stamp: number, privateLog: string): Map<LogName, number> {
+  /** The logs that can hold something for the socket after a position, each with the stamp after which to read it. */
+  logsAfter(position: Position, privateLog: string): Map<LogName, number> {
+    const { stamp } = position;
     const starts = new Map<LogName, number>([
       [EVERYONE, stamp],
       [privateLog, stamp],
     ]);
-    for (const { key, from, followedAfter = 0, revoked } of this.stays) {
-      if (revoked) continue;
+    for (const { key, from, to, followedAfter = 0, revoked } of this.stays) {
+      if (revoked || (to && hasReached(position, to))) continue;
       const start = Math.max(stamp, from.stamp, followedAfter);
       starts.set(key, Math.min(start, starts.get(key) ?? Infinity));
     }
@@ -95,6 +93,10 @@ export class History {
   #current(room: string): Stay | undefined {
     return this.stays.find((stay) => stay.room === room && !stay.to);
   }
+}
+
+function hasReached({ stamp, worker, serial }: Position, mark: Position): boolean {
+  return stamp >= mark.stamp && (worker !== mark.worker || serial >= mark.serial);
 }
 
 function covers({ from, to }: Stay, logged: LoggedRecord): boolean {

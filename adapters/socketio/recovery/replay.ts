@@ -68,7 +68,7 @@ export class Replay {
   async #sendMissed(end: number): Promise<void> {
     const { history, pid, socket } = this.session;
     const from = this.#cursor;
-    const logs = history.logsAfter(from.stamp, pid);
+    const logs = history.logsAfter(from, pid);
     if (!this.#isLive) return;
     for await (const page of mergeLogs(this.parts.log, from.epoch, logs, end)) {
       for (const logged of page) {

@@ -69,7 +69,7 @@ export async function restore(
     if (cursor.stamp > intake.stamp) return "bad-offset";
     const { lapses } = log;
     await Promise.all(
-      Array.from(history.logsAfter(cursor.stamp, pid), ([name, after]) => log.verify(name, cursor.epoch, after)),
+      Array.from(history.logsAfter(cursor, pid), ([name, after]) => log.verify(name, cursor.epoch, after)),
     );
     return { saved, cursor, history, lapses };
   } finally {
