@@ -11,7 +11,8 @@ const ACK_EVERY = 64;
 /** The broker keeps a message until it is acknowledged, and under a memory alarm no more come to make up the number. */
 const LATEST_ACK_MS = 1000;
 const OVERFLOW_NOTICE_INTERVAL_MS = 1000;
-const OWN_QUEUE = { exclusive: true, autoDelete: true, durable: false };
+/** `overflow` is spelled out so that no policy of the broker's can let one full queue refuse everyone's events. */
+const OWN_QUEUE = { exclusive: true, autoDelete: true, durable: false, overflow: "drop-head" };
 
 /** RabbitMQ. Sending and receiving have a connection each, because an alarm blocks whichever connection publishes. */
 export class AmqpBroker implements Broker {
@@ -38,6 +39,7 @@ export class AmqpBroker implements Broker {
 
   openInbox({ role, id, routingKeys, maxBytes }: InboxOptions, handlers: InboxHandlers): Inbox {
     let current: Session | undefined;
+    let deleteQueue: (() => Promise<unknown>) | undefined;
     let generation = 0;
     const open = async (session: Session): Promise<void> => {
       current = session;
@@ -55,6 +57,8 @@ export class AmqpBroker implements Broker {
           ...(overflowKey && { deadLetterExchange: this.exchange, deadLetterRoutingKey: overflowKey }),
         }),
       );
+      // RabbitMQ 4 refuses publishes while a queue ends with its connection, but not while one is deleted.
+      deleteQueue = () => channel.deleteQueue(queue);
       const done = acknowledgeInBulk(session, channel);
       await consume(session, channel, queue, PREFETCH, ({ content, fields }) =>
         handlers.message(content, fields.routingKey, done),
@@ -66,7 +70,10 @@ export class AmqpBroker implements Broker {
       if (!session.ended) await handlers.opened?.({ bind, unbind });
     };
     const name = `${this.exchange} ${role} ${id} (receive)`;
-    const link = new Link({ ...this.linkOptions, name }, { open, status: (status) => handlers.status(status) });
+    const link = new Link(
+      { ...this.linkOptions, name },
+      { open, status: (status) => handlers.status(status), leave: () => deleteQueue?.() },
+    );
     return { rebuild: (reason) => current?.fail(reason), close: () => link.close() };
   }
 

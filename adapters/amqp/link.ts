@@ -34,6 +34,8 @@ export interface LinkHandlers {
   /** Declares and consumes what is needed. It runs on every connection, so a reconnect is the same as a start. */
   open(session: Session): Promise<void>;
   status?(status: Status): void;
+  /** A last request, when the link is closed while it is connected. */
+  leave?(): Promise<unknown> | undefined;
 }
 
 export const DEFAULT_HEARTBEAT_SECONDS = 5;
@@ -167,9 +169,17 @@ export class Link {
     open().catch(fail);
     const cause = await ending.promise;
     this.#closing.signal.removeEventListener("abort", fail);
-    if (connection && this.#closing.signal.aborted) await within(CLOSE_TIMEOUT_MS, closeQuietly(connection));
+    if (connection && this.#closing.signal.aborted) await within(CLOSE_TIMEOUT_MS, this.#sayGoodbye(connection));
     socket.abort();
     return cause;
+  }
+
+  async #sayGoodbye(connection: ChannelModel): Promise<void> {
+    try {
+      await this.handlers.leave?.();
+    } finally {
+      await connection.close();
+    }
   }
 
   #connect(url: URL, signal: AbortSignal): Promise<ChannelModel> {
@@ -191,11 +201,6 @@ export class Link {
     this.#status = status;
     this.handlers.status?.(status);
   }
-}
-
-/** amqplib throws, rather than rejects, when the connection is closed already. */
-async function closeQuietly(connection: ChannelModel): Promise<void> {
-  await connection.close();
 }
 
 /** amqplib would read the URL's escapes as Latin-1, and so refuse a password with any other letter. */

@@ -32,6 +32,9 @@ const MAX_APPEND_BYTES = 512 * 1024;
 const MAX_APPEND_BATCHES = 256;
 /** A record is stored once for each of its keys. With more keys than this it goes to everyone, and is stored once. */
 const MAX_LOGGED_KEYS = 8;
+/** With the wait doubling, a refused batch is tried for about three seconds. */
+const FIRST_RESEND_MS = 25;
+const MAX_RESENDS = 7;
 const EXPIRY_CHECK_MS = 100;
 const LOGGED: Receipt = Object.freeze({ logged: true });
 const NOT_LOGGED: Receipt = Object.freeze({ logged: false });
@@ -183,29 +186,39 @@ export class Outbox {
 
   #send(): void {
     if (this.#status.state !== "ready") return;
-    const connection = this.#connection;
     let sent = 0;
     for (const draft of this.#unsent) {
       if (this.#unconfirmedBytes >= MAX_UNCONFIRMED_BYTES || this.#unconfirmed.size >= MAX_UNCONFIRMED_BATCHES) break;
       sent++;
       this.#unconfirmed.add(draft);
       this.#unconfirmedBytes += draft.bytes;
-      const { serial, emittedAt, sequence, records, routes, keys } = draft;
-      const route = routes[0]!;
-      const routingKeys = "routingKey" in route ? [route.routingKey] : Array.from(keys, nameOfKey);
-      const message = encodeBatch({ sender: this.parts.id, serial, emittedAt, sequence }, records);
-      this.parts.sender.send(routingKeys, message, (outcome) => {
-        if (connection === this.#connection) this.#settle(draft, outcome);
-      });
+      this.#transmit(draft, 0);
     }
     this.#unsent.splice(0, sent);
   }
 
-  #settle(draft: Draft, outcome: Outcome): void {
-    // A lost batch stays unconfirmed until the change of status takes it back.
-    if (outcome === "lost" || !this.#unconfirmed.delete(draft)) return;
+  #transmit(draft: Draft, refusals: number): void {
+    const connection = this.#connection;
+    const { serial, emittedAt, sequence, records, routes, keys } = draft;
+    const route = routes[0]!;
+    const routingKeys = "routingKey" in route ? [route.routingKey] : Array.from(keys, nameOfKey);
+    const message = encodeBatch({ sender: this.parts.id, serial, emittedAt, sequence }, records);
+    this.parts.sender.send(routingKeys, message, (outcome) => {
+      // A lost batch stays unconfirmed until the change of status takes it back.
+      if (connection !== this.#connection || outcome === "lost") return;
+      if (outcome !== "refused" || refusals === MAX_RESENDS) return this.#settle(draft, outcome);
+      // The broker refuses a batch when one of its queues ends just then, as a worker's does when it is killed. The
+      // other queues have the batch and know its repeat, so all that a resend changes is the answer.
+      setTimeout(
+        () => connection === this.#connection && this.#unconfirmed.has(draft) && this.#transmit(draft, refusals + 1),
+        FIRST_RESEND_MS * 2 ** refusals,
+      ).unref();
+    });
+  }
+
+  #settle(draft: Draft, outcome: Exclude<Outcome, "lost">): void {
+    if (!this.#unconfirmed.delete(draft)) return;
     this.#unconfirmedBytes -= draft.bytes;
-    // A refused batch is not sent again: later ones may have arrived, and workers would take it for a repeat.
     this.#finish(draft, outcome === "confirmed" ? undefined : errorFor(outcome));
     if (this.#unsent.length > 0 && this.#unconfirmed.size <= MAX_UNCONFIRMED_BATCHES / 2) this.#send();
   }

@@ -1,5 +1,5 @@
 import { Registry } from "prom-client";
-import type { WarrenError } from "../../adapters";
+import { routingKey, type WarrenError } from "../../adapters";
 import { range, useCluster } from "../support/cluster";
 import { KIB, outcomeOf, probe, relayTo, takeDown, valuesOf } from "../support/outages";
 import { until } from "../support/wait";
@@ -84,6 +84,47 @@ describe("a publisher", () => {
     for (const room of ["acme", "globex"]) await probe(publisher, room, client);
     expect(valuesOf(client, "a")).toEqual(range(4000));
     expect(valuesOf(client, "g")).toEqual(range(4000));
+  });
+
+  test("has every event confirmed while other workers of the room stop and are cut off", async () => {
+    const { client, relay } = await listener();
+    const publisher = cluster().publisher({ lingerMs: 0 });
+    let sent = 0;
+    let running = true;
+    const traffic = (async () => {
+      while (running) await publisher.to("acme").emit("n", sent++);
+    })();
+    try {
+      const passing = await cluster().worker({ url: relay.url });
+      const { gaps } = await cluster().client(passing, ["acme"]);
+      for (const drop of range(4)) {
+        relay.cut();
+        await Promise.race([traffic, until(() => gaps.length > drop)]);
+      }
+      await passing.io.close();
+    } finally {
+      running = false;
+    }
+    await traffic;
+    await probe(publisher, "acme", client);
+    expect(valuesOf(client, "n")).toEqual(range(sent));
+  });
+
+  test("is told when some queue keeps refusing an event, but not when that passes", async () => {
+    const { worker, client } = await listener();
+    const channel = await cluster().channel();
+    const { queue } = await channel.assertQueue("", { exclusive: true, maxLength: 0, overflow: "reject-publish" });
+    await channel.bindQueue(queue, cluster().exchange, routingKey("acme"));
+    const publisher = cluster().publisher();
+    expect(await outcomeOf(publisher.to("acme").emit("n", 0))).toBe("BROKER_REFUSED");
+
+    const outcome = outcomeOf(publisher.to("acme").emit("n", 1));
+    await client.received(2);
+    await channel.deleteQueue(queue);
+    expect(await outcome).toBe("confirmed");
+    await probe(publisher, "acme", client);
+    expect(valuesOf(client, "n")).toEqual([0, 1]);
+    expect(await worker.metric("warren_dropped_total", { reason: "repeat" })).toBeGreaterThan(0);
   });
 
   test("flushes as it closes, even across a reconnect, and then refuses", async () => {
