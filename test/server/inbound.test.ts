@@ -1,4 +1,5 @@
 import { readWorkerSettings } from "../../src/server/settings";
+import { InboundSender } from "../../src/server/inbound-sender";
 import { numbers, openChannel } from "../support/gateway";
 import { startRelay } from "../support/relay";
 import { amqpUrl } from "../support/services";
@@ -83,6 +84,20 @@ describe("fan-in", () => {
         .map((n) => `${n}=${n}`)
         .sort(),
     );
+  });
+
+  test("holds at most 32 MiB for a broker that is away, and answers every event when it closes", async () => {
+    const relay = await startRelay(amqpUrl());
+    afterTest(() => relay.close());
+    relay.refuse();
+    const sender = new InboundSender({ urls: [relay.url] }, "unused");
+    const codes: string[] = [];
+    const send = () => sender.send("vote", Buffer.alloc(1_000_000), (outcome: any) => codes.push(outcome.code));
+
+    numbers(35).forEach(send);
+    await sender.close();
+    send();
+    expect(codes).toEqual([...Array(2).fill("BUFFER_FULL"), ...Array(33).fill("BROKER_UNREACHABLE"), "CLOSED"]);
   });
 
   test("tells an event in doubt from one that was never sent, and holds one through a short outage", async () => {
