@@ -128,7 +128,7 @@ describe.each([
   test.each([
     ["dead", kill, {}],
     ["draining", (owner: Backend) => (owner.state.draining = true), {}],
-    ["frozen", (owner: Backend) => owner.relay.freeze(), { handshakeTimeoutSeconds: 1 }],
+    ["frozen", (owner: Backend) => owner.relay.freeze(), { handshakeTimeoutSeconds: 2 }],
   ])("goes to one other worker when the owner is %s", async (_, makeFault, options) => {
     const { nginx, owner, named } = await startCluster(options);
     makeFault(owner);

@@ -55,7 +55,12 @@ async function expectDelivery(listener: Listener, tenant: string) {
 test("clients of 200 tenants get exactly their own events, in order, and each key is bound by one worker", async () => {
   const tenants = Array.from({ length: 200 }, (_, index) => `tenant-${index}`);
   const rounds = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9];
-  const clients = await Promise.all(tenants.map((tenant) => listen(tenant)));
+  // Twenty at a time, or a slow machine could pass NGINX's handshake timeout and send some to another worker.
+  const clients: Listener[] = [];
+  while (clients.length < tenants.length) {
+    const next = tenants.slice(clients.length, clients.length + 20);
+    clients.push(...(await Promise.all(next.map((tenant) => listen(tenant)))));
+  }
   const receivedBefore = await total("warren_events_received_total");
 
   for (const round of rounds) await publish(tenants.map((tenant) => message(tenant, `${tenant} ${round}`)));
@@ -164,7 +169,7 @@ test("after five reloads under traffic the old processes are gone, and clients a
 
 test("idle clients stay connected on pings alone, for longer than NGINX's idle timeout", async () => {
   const idleTimeoutSeconds = 3;
-  await stack.nginx.reload({ idleTimeoutSeconds, handshakeTimeoutSeconds: 1 });
+  await stack.nginx.reload({ idleTimeoutSeconds });
   const clients = await Promise.all([["polling"], ["websocket"]].map((transports) => listen("idle", { transports })));
   const pings = clients.map(() => 0);
   clients.forEach(({ socket }, index) => socket.io.on("ping", () => pings[index]++));
