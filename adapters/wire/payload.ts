@@ -70,7 +70,7 @@ export function decodePayload({ kind, body }: Payload, parser?: Parser): unknown
   if (kind === Kind.Json) return JSON.parse(body.toString()) as unknown[];
   const decoder = new (kind === Kind.Custom && parser ? parser : STANDARD_PARSER).Decoder();
   let data: unknown;
-  decoder.on("decoded", (packet) => (data = packet.data));
+  decoder.on("decoded", (packet) => void (data = packet.data));
   for (const part of splitParts(body as Buffer)) decoder.add(part);
   if (!Array.isArray(data)) throw malformed("its parts make no packet");
   return data as unknown[];
