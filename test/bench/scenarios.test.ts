@@ -1,0 +1,99 @@
+import { execFile } from "node:child_process";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import type { Result } from "../../bench/report/result";
+import { startStack } from "../../src/stack";
+import { amqpUrl, redisUrl, uniqueExchange } from "../support/services";
+
+const MAIN = join(__dirname, "../../dist/bench/main.js");
+
+jest.setTimeout(240_000);
+
+let out: string;
+beforeAll(() => (out = mkdtempSync(join(tmpdir(), "warren-bench-"))));
+afterAll(() => rmSync(out, { recursive: true }));
+
+const written = (name: string) => readFileSync(join(out, name), "utf8");
+
+function bench(args: string[], env = {}) {
+  const all = [MAIN, ...args, "--tiny", "--out", out, "--amqp-url", amqpUrl(), "--redis-url", redisUrl()];
+  return new Promise<{ code: unknown; stdout: string; stderr: string }>((resolve) => {
+    execFile(process.execPath, all, { env: { ...process.env, ...env } }, (error, stdout, stderr) =>
+      resolve({ code: error?.code ?? 0, stdout, stderr }),
+    );
+  });
+}
+
+/** Runs a scenario, which fails by itself on a lost, repeated or misrouted event, and returns one column by row. */
+async function measure(scenario: string, column: string, args: string[] = [], env = {}) {
+  const { code, stderr } = await bench([scenario, ...args], env);
+  if (code !== 0) throw new Error(stderr);
+  const [table] = (JSON.parse(written(`${scenario}.json`)) as Result).tables;
+  return Object.fromEntries(table.rows.map(({ id, samples }) => [id, samples[column]?.[0]]));
+}
+
+const figuresFor = (...rows: string[]) => Object.fromEntries(rows.map((row) => [row, expect.any(Number)]));
+
+// These two mostly wait, so they share their time with the others.
+test.concurrent("chaos loses nothing with Warren, and sees the Streams adapter lose events", async () => {
+  const lost = await measure("chaos", "lost");
+
+  expect(Object.values(lost)).toEqual([0, 0, 0, expect.any(Number)]);
+  expect(lost["Redis Streams adapter, recovery on: SIGKILL of each worker"]).toBeGreaterThan(0);
+});
+
+test.concurrent("deploy gets every client back", async () => {
+  expect(await measure("deploy", "connected")).toEqual({ "warren-replay": 40 });
+});
+
+test.concurrent("routing counts a copy for each worker with broadcast, and one with prefixes", async () => {
+  const copies = await measure("routing", "copies");
+
+  expect(copies).toEqual({ "classic-broadcast": 2, "warren-broadcast": 2, "plain-prefix": 1, warren: 1 });
+});
+
+test.concurrent.each([
+  ["overview", "p99Ms", ["warren", "classic-broadcast"]],
+  ["eps", "even", ["warren", "redis", "redis-sharded", "redis-streams", "warren-replay", "redis-streams-recovery"]],
+  ["emit", "seconds", ["warren", "redis", "redis-sharded"]],
+  ["stream", "warren-200ms", ["250-to-10", "3000-to-10"]],
+  ["connections", "heapBytes", ["warren-few", "warren-many", "stock-few", "stock-many"]],
+  ["ingest", "rate", ["node", "httpSingle", "httpBatched", "queue", "bridge"]],
+  ["fanin", "ackP99Ms", ["steady", "poll"]],
+])("%s reports %s for each entrant", async (scenario, column, rows) => {
+  expect(await measure(scenario, column)).toEqual(figuresFor(...rows));
+});
+
+test.concurrent("fanout writes a chart, and with --profile flame graphs and their samples", async () => {
+  expect(await measure("fanout", "burst", ["--profile"])).toEqual(figuresFor("warren", "stock", "bare"));
+
+  expect(written("fanout.svg")).toMatch(/^<svg[^]*Bare write loop/);
+  for (const role of ["worker", "publisher"]) {
+    expect(written(`fanout-single-warren-${role}.flame.svg`)).toMatch(/^<svg[^]*\(root\)/);
+    expect(JSON.parse(written(`fanout-single-warren-${role}.cpuprofile`)).samples.length).toBeGreaterThan(0);
+  }
+});
+
+test.concurrent("external loads a running deployment, and a failed scenario does not stop the next", async () => {
+  const env = { AMQP_EXCHANGE: uniqueExchange() };
+  const stack = await startStack({ workers: 1, legacy: 0, amqpUrl: amqpUrl(), redisUrl: null, env });
+  try {
+    const urls = ["--url", stack.url, "--gateway-url", stack.gatewayUrl];
+    expect(await measure("external", "delivered", urls, { API_KEY: stack.apiKey })).toEqual({ external: 60 });
+
+    const { code, stdout } = await bench(["external", "external", ...urls], { API_KEY: "wrong" });
+    expect(code).toBe(1);
+    expect(stdout.match(/POST \/v1\/tokens answered 401/g)).toHaveLength(2);
+  } finally {
+    await stack.stop();
+  }
+});
+
+test.concurrent.each([
+  [["nothing"], /Allowed choices are overview, eps/],
+  [["--rate", "fast"], /--rate.*Expected a number above 0/],
+  [["--only", "warren,kafka"], /"kafka" is no contender/],
+])("refuses %j", async (args, message) => {
+  expect(await bench(args)).toMatchObject({ code: 1, stderr: expect.stringMatching(message) });
+});
