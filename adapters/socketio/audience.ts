@@ -6,19 +6,17 @@ const NOBODY: readonly Socket[] = [];
 
 /** Finds the sockets of a namespace that a target means, each once. */
 export class Audience {
-  /** A burst goes to one room again and again, and looking up its sockets would cost more than writing to them. */
-  #lastRoom: string | undefined;
-  #lastSockets = NOBODY;
+  /** The sockets of each room that has had an event since its members last changed. */
+  readonly #members = new Map<string, readonly Socket[]>();
 
   constructor(
     private readonly namespace: Namespace,
     private readonly adapter: Adapter,
   ) {}
 
-  /** To be called whenever a socket connects, joins or leaves. */
-  changed(): void {
-    this.#lastRoom = undefined;
-    this.#lastSockets = NOBODY;
+  /** To be called whenever a socket joins or leaves the room. */
+  changed(room: string): void {
+    this.#members.delete(room);
   }
 
   of({ rooms, except }: Target): readonly Socket[] {
@@ -28,15 +26,16 @@ export class Audience {
   }
 
   #inRoom(room: string): readonly Socket[] {
-    if (room === this.#lastRoom) return this.#lastSockets;
+    const known = this.#members.get(room);
+    if (known) return known;
     const ids = this.adapter.rooms.get(room);
-    if (!ids) return NOBODY;
+    if (!ids?.size) return NOBODY;
     const sockets = this.#connected(ids);
-    if (sockets.length > 1) {
-      this.#lastRoom = room;
-      this.#lastSockets = sockets;
-    }
-    return sockets;
+    // Nothing tells when a member that is still in middleware connects.
+    if (sockets.length < ids.size) return sockets;
+    const withoutSpareCapacity = sockets.slice();
+    this.#members.set(room, withoutSpareCapacity);
+    return withoutSpareCapacity;
   }
 
   #idsIn(rooms: readonly string[]): ReadonlySet<string> {

@@ -40,16 +40,15 @@ export class NamespaceAdapter extends Adapter {
     this.on("create-room", (room: string) => this.#retain(room));
     this.on("delete-room", (room: string) => this.#release(room));
     this.on("join-room", (room: string, id: string) => {
-      this.audience.changed();
+      this.audience.changed(room);
       recovery?.joined(this, id, room);
     });
     this.on("leave-room", (room: string, id: string) => {
-      this.audience.changed();
+      this.audience.changed(room);
       recovery?.left(this, id, room);
     });
     nsp.prependListener("connect", (socket: Socket) => {
       if (nsp.adapter !== this) return;
-      this.audience.changed();
       node.writer.outletOf(socket);
       recovery?.connected(this, socket);
     });
@@ -193,7 +192,7 @@ export class NamespaceAdapter extends Adapter {
   }
 
   #meansOwnSockets({ rooms }: Target): boolean {
-    for (const room of rooms) if (!this.nsp.sockets.has(room) || !looksLikeSocketId(room)) return false;
+    for (const room of rooms) if (!looksLikeSocketId(room) || !this.nsp.sockets.has(room)) return false;
     return rooms.length > 0;
   }
 

@@ -165,6 +165,28 @@ describe("what clients receive", () => {
     expect(client.values()).toEqual(range(300));
   });
 
+  test("a room's next event follows its joins, leaves and connects", async () => {
+    const worker = await cluster().worker();
+    const [stays, leaves, joins] = await Promise.all(
+      [["acme"], ["acme"], []].map((rooms) => cluster().client(worker, rooms)),
+    );
+    const emit = (value: string) => worker.io.to("acme").emit("e", value);
+    emit("first");
+    await serverSide(worker, leaves).leave("acme");
+    emit("second");
+    await serverSide(worker, joins).join("acme");
+    emit("third");
+    worker.io.use((_socket, next) => (emit("in middleware"), next()));
+    const connects = await cluster().client(worker, ["acme"]);
+    emit("last");
+    worker.io.emit("e", "end");
+    await until(() => [stays, leaves, joins, connects].every((client) => client.values().includes("end")));
+    expect(stays.values()).toEqual(["first", "second", "third", "in middleware", "last", "end"]);
+    expect(leaves.values()).toEqual(["first", "end"]);
+    expect(joins.values()).toEqual(["third", "in middleware", "last", "end"]);
+    expect(connects.values()).toEqual(["last", "end"]);
+  });
+
   test("what is gathered is written before the connection closes", async () => {
     const worker = await cluster().worker({ flushIntervalMs: 60_000 });
     const client = await cluster().client(worker, ["acme"]);

@@ -1,12 +1,12 @@
-import { Socket as TcpSocket } from "node:net";
 import type { Socket } from "socket.io";
 import { Flag } from "../../wire/record";
-import type { Frames } from "./frames";
+import type { FrameList } from "./frame-list";
 import type { Parcel } from "./parcel";
+import { Pipe } from "./pipe";
 
 /*
- * The only module that reaches inside Engine.IO and ws. It checks for what it needs on each transport, and whatever
- * is missing sends that connection down the public path.
+ * The one module of the delivery path that reaches inside Engine.IO and ws. It checks for what it needs on each
+ * transport, and whatever is missing sends that connection down the public path.
  */
 
 interface EnginePacket {
@@ -24,11 +24,6 @@ interface Connection {
   close(discard?: boolean): void;
   on(event: "packetCreate", listener: (this: Connection, packet: EnginePacket) => void): unknown;
   listenerCount(event: string): number;
-}
-
-interface TcpInternals {
-  _writableState?: { writelen?: number };
-  _handle?: { writeQueueSize?: number } | null;
 }
 
 /** Hears of outlets whose backlog has passed the limit. */
@@ -55,9 +50,9 @@ const WEBSOCKET_OPEN = 1;
 export class Outlet {
   /** Which of the writer's queues it is in. */
   queued = Queued.No;
-  #frames: Frames | undefined;
+  #frames: FrameList | undefined;
   #transport: Connection["transport"] | undefined;
-  #tcp: TcpSocket | undefined;
+  #pipe: Pipe | undefined;
   #bufferedBytes = 0;
 
   static of(socket: Socket, watch: BacklogWatch): Outlet {
@@ -88,7 +83,7 @@ export class Outlet {
   write(parcel: Parcel): void {
     const options = {
       compress: !(parcel.flags & Flag.Uncompressed),
-      wsPreEncodedFrame: parcel.frame && [parcel.frame],
+      wsPreEncodedFrame: parcel.frame && [parcel.frame.buffer],
     };
     for (const part of parcel.parts) this.connection.write(part, options);
   }
@@ -97,22 +92,15 @@ export class Outlet {
     const frames = this.#frames;
     this.#frames = undefined;
     if (!frames || this.#transport!.socket!.readyState !== WEBSOCKET_OPEN) return;
-    const tcp = this.#tcp!;
-    const chunks = frames.chunks();
-    if (Array.isArray(chunks)) {
-      tcp.cork();
-      for (const chunk of chunks) tcp.write(chunk);
-      tcp.uncork();
-    } else {
-      tcp.write(chunks);
-    }
-    if (tcp.writableLength > this.watch.limitBytes) this.watch.suspect(this);
+    const pipe = this.#pipe!;
+    frames.writeTo(pipe);
+    if (pipe.queuedBytes > this.watch.limitBytes) this.watch.suspect(this);
   }
 
   /** Whether a volatile event should be dropped. A WebSocket counts as behind only when the kernel takes no more. */
   get isBehind(): boolean {
-    const tcp = this.#findTcp();
-    return tcp ? tcp.writableLength > 0 : !this.connection.transport.writable;
+    const pipe = this.#findPipe();
+    return pipe ? pipe.queuedBytes > 0 : !this.connection.transport.writable;
   }
 
   get isOpen(): boolean {
@@ -122,25 +110,20 @@ export class Outlet {
   /** Bytes that wait in this process for the client. */
   get backlogBytes(): number {
     const buffered = this.connection.writeBuffer?.length ? this.#bufferedBytes : 0;
-    const tcp = this.#findTcp();
-    if (!tcp) return buffered;
-    // A write counts in full until it is complete, however much of it the kernel has taken.
-    const { _writableState: state, _handle: handle } = tcp as TcpInternals;
-    const taken = (state?.writelen ?? 0) - (handle?.writeQueueSize ?? state?.writelen ?? 0);
-    return buffered + tcp.writableLength - Math.max(taken, 0);
+    return buffered + (this.#findPipe()?.unsentBytes ?? 0);
   }
 
   /** A closing handshake would wait behind the backlog, so the TCP socket itself goes. */
   evict(): void {
     this.#frames = undefined;
-    this.#findTcp()?.destroy();
+    this.#findPipe()?.destroy();
     this.connection.close(true);
   }
 
   #isDirect(): boolean {
     const { connection } = this;
     return (
-      this.#findTcp() !== undefined &&
+      this.#findPipe() !== undefined &&
       connection.writeBuffer?.length === 0 &&
       connection.readyState === "open" &&
       !connection.upgrading &&
@@ -150,14 +133,13 @@ export class Outlet {
     );
   }
 
-  #findTcp(): TcpSocket | undefined {
+  #findPipe(): Pipe | undefined {
     const { transport } = this.connection;
     if (transport !== this.#transport) {
-      const tcp = transport.name === "websocket" ? transport.socket?._socket : undefined;
       this.#transport = transport;
-      this.#tcp = tcp instanceof TcpSocket ? tcp : undefined;
+      this.#pipe = transport.name === "websocket" ? Pipe.over(transport.socket?._socket) : undefined;
     }
-    return this.#tcp;
+    return this.#pipe;
   }
 
   static #beforePacket(this: Connection, { data }: EnginePacket): void {
@@ -165,7 +147,7 @@ export class Outlet {
     outlet.flush();
     if (!this.writeBuffer?.length) outlet.#bufferedBytes = 0;
     outlet.#bufferedBytes += typeof data === "string" ? data.length : (data?.byteLength ?? 0);
-    const bytes = outlet.#bufferedBytes + (outlet.#findTcp()?.writableLength ?? 0);
+    const bytes = outlet.#bufferedBytes + (outlet.#findPipe()?.queuedBytes ?? 0);
     if (bytes > outlet.watch.limitBytes) outlet.watch.suspect(outlet);
   }
 

@@ -9,7 +9,8 @@ import {
   type Part,
   type Payload,
 } from "../../wire/payload";
-import { Frames, textFrame } from "./frames";
+import { Frame } from "./frame";
+import { FrameList } from "./frame-list";
 
 /** How one namespace's packets are written. */
 export class Dialect {
@@ -30,9 +31,9 @@ export class Dialect {
 
 /** One event on its way to this worker's sockets. Each form of it is made once, and only when a socket needs it. */
 export class Parcel {
-  /** The finished WebSocket frame, when the event is JSON for Socket.IO's own parser. */
-  readonly frame: Buffer | undefined;
-  #alone: Frames | undefined;
+  /** The WebSocket frame, when the event is JSON for Socket.IO's own parser. */
+  readonly frame: Frame | undefined;
+  #alone: FrameList | undefined;
   #parts: Part[] | undefined;
   #data: unknown[] | undefined;
 
@@ -46,12 +47,12 @@ export class Parcel {
     private readonly emitted?: unknown[],
   ) {
     const isFramed = payload.kind === Kind.Json && !dialect.parser;
-    this.frame = isFramed ? textFrame(dialect.framePrefix, payload.body, cursor ? `,"${cursor}"]` : "") : undefined;
+    this.frame = isFramed ? new Frame(dialect.framePrefix, payload.body, cursor ? `,"${cursor}"]` : "") : undefined;
   }
 
   /** The frame as the start of a socket's list. */
-  alone(fannedOut: boolean): Frames {
-    return (this.#alone ??= new Frames(this.frame!, fannedOut));
+  alone(fannedOut: boolean): FrameList {
+    return (this.#alone ??= new FrameList(this.frame!, fannedOut));
   }
 
   /** `[event, ...args]`, for outgoing listeners and for encoding again. */

@@ -16,6 +16,8 @@ const SATURATED_BYTES = 8 * 1024 * 1024;
 export class Writer {
   readonly #prompt: Outlet[] = [];
   readonly #bulk: Outlet[] = [];
+  /** In a large room, the way from a socket to its outlet is three cache misses for each event. */
+  readonly #outlets = new WeakMap<readonly Socket[], Outlet[]>();
   #gatheredBytes = 0;
   #delivered = 0;
   #timer: NodeJS.Timeout | undefined;
@@ -42,9 +44,11 @@ export class Writer {
     const fannedOut = sockets.length > LARGEST_PROMPT_FAN_OUT;
     const place = fannedOut ? Queued.Bulk : Queued.Prompt;
     const volatile = (parcel.flags & Flag.Volatile) !== 0;
-    for (const socket of sockets) {
+    const outlets = fannedOut ? this.#outletsOf(sockets) : undefined;
+    for (let index = 0; index < sockets.length; index++) {
+      const socket = sockets[index]!;
       notifyOutgoing(socket, parcel);
-      const outlet = Outlet.of(socket, this.watch);
+      const outlet = outlets ? outlets[index]! : this.outletOf(socket);
       if (volatile && outlet.isBehind) {
         this.counters.dropped.inc({ reason: "volatile" });
         continue;
@@ -57,7 +61,7 @@ export class Writer {
         (fannedOut ? this.#bulk : this.#prompt).push(outlet);
       }
     }
-    this.#gatheredBytes += parcel.frame?.length ?? 0;
+    this.#gatheredBytes += parcel.frame?.bytes ?? 0;
     if (this.flushIntervalMs === 0 || this.saturated) this.#immediate ??= setImmediate(this.#flushSlice);
     else this.#timer ??= setTimeout(this.#flushSlice, this.flushIntervalMs);
   }
@@ -69,6 +73,12 @@ export class Writer {
 
   flushAll(): void {
     this.#flush(Infinity);
+  }
+
+  #outletsOf(sockets: readonly Socket[]): Outlet[] {
+    let outlets = this.#outlets.get(sockets);
+    if (!outlets) this.#outlets.set(sockets, (outlets = sockets.map((socket) => this.outletOf(socket))));
+    return outlets;
   }
 
   readonly #flushSlice = (): void => this.#flush(performance.now() + SLICE_MS);
