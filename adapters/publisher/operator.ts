@@ -49,10 +49,11 @@ export class Operator<Events extends EventsMap = AnyEvents, ServerEvents extends
 
   /** Adds rooms to the choice. A socket in several of them still gets one copy. */
   to(rooms: string | readonly string[]): Operator<Events, ServerEvents> {
-    const { namespace, except, flags } = this.selection;
+    const { namespace, rooms: earlier, except, flags } = this.selection;
     return new Operator(this.dispatch, {
       namespace,
-      rooms: this.selection.rooms.concat(rooms),
+      // The usual case avoids `concat`, which V8 does not compile inline.
+      rooms: earlier.length === 0 && typeof rooms === "string" ? [rooms] : earlier.concat(rooms),
       except,
       flags,
       narrowed: true,

@@ -13,7 +13,7 @@ import type { JsonEvent } from "../wire/json-event";
 import { SILENT } from "../wire/logger";
 import { jsonPayload, type Parser } from "../wire/payload";
 import { refusal } from "../wire/promises";
-import { encodeRecord } from "../wire/record";
+import { RecordEncoder } from "../wire/record";
 import { EVERYBODY, Operator, type AnyEvents, type Dispatch, type EventsMap } from "./operator";
 
 export interface PublisherOptions extends ConnectionOptions {
@@ -35,6 +35,7 @@ export class Publisher<
 > extends Operator<Events, ServerEvents> {
   readonly #settings: Settings;
   readonly #status = new CombinedStatus(["send", "receive"]);
+  readonly #records = new RecordEncoder();
   readonly #roster = new Roster();
   readonly #metrics: OutboxMetrics;
   readonly #log: ReplayLog | undefined;
@@ -56,7 +57,7 @@ export class Publisher<
       parser: options.parser,
       send: (target, payload, flags) => {
         const keys = router.keysToSend(target.rooms);
-        return this.#outbox.add(encodeRecord(target, payload, flags, keys[0]!), keys);
+        return this.#outbox.add(this.#records.encode(target, payload, flags, keys[0]!), keys);
       },
       refuse: (error) => this.#refuse(error, 1),
       widen: (rooms) => router.widen(rooms),
@@ -103,7 +104,7 @@ export class Publisher<
     try {
       const routed = list.map((event) => {
         const keys = this.#settings.router.keysToSend(event.rooms, event.tenant);
-        return { keys, record: encodeRecord(event, jsonPayload(event.event, event.argsJson), 0, keys[0]!) };
+        return { keys, record: this.#records.encode(event, jsonPayload(event.event, event.argsJson), 0, keys[0]!) };
       });
       this.#outbox.reserve(routed.reduce((bytes, { record }) => bytes + record.length, 0));
       const receipts = new Set(routed.map(({ record, keys }) => this.#outbox.add(record, keys)));

@@ -19,6 +19,8 @@ export function looksLikeSocketId(room: string): boolean {
 const REMOTE_BIND_MS = 5000;
 const MAX_WIDENED_ROOMS = 10_000;
 const MAX_CACHED_ROOMS = 50_000;
+/** More than half of the keys reach most workers anyway, and the empty key costs the sender and the broker less. */
+const MAX_KEYS_FOR_AN_EVENT = 128;
 
 /** One shared list for each key, so that routing to a single room allocates nothing. */
 const ONLY: readonly (readonly Key[])[] = Array.from({ length: KEY_COUNT }, (_, key) => [key]);
@@ -58,8 +60,11 @@ export class Router {
     if (tenant !== undefined) return ONLY[keyOfTenant(tenant)]!;
     if (rooms.length === 1) return ONLY[this.#keyToSend(rooms[0]!)]!;
     const keys = new Set<Key>();
-    for (const room of rooms) keys.add(this.#keyToSend(room));
-    return keys.has(EVERYONE) ? TO_EVERYONE : [...keys];
+    for (const room of rooms) {
+      const key = this.#keyToSend(room);
+      if (key === EVERYONE || keys.add(key).size > MAX_KEYS_FOR_AN_EVENT) return TO_EVERYONE;
+    }
+    return [...keys];
   }
 
   /** Sends `rooms` to every worker for a few seconds, because some worker is only now binding their keys. */

@@ -9,7 +9,7 @@ import { TO_EVERYONE } from "../routing/router";
 import { encodeCommand, type Command } from "../wire/command";
 import { messageOf, WarrenError } from "../wire/errors";
 import type { Payload } from "../wire/payload";
-import { encodeRecord, Flag, NO_ROOMS, type Target } from "../wire/record";
+import { Flag, NO_ROOMS, RecordEncoder, type Target } from "../wire/record";
 import type { AdapterSettings } from "./options";
 
 export interface UplinkParts {
@@ -32,6 +32,7 @@ export class Uplink {
   /** The serial of this worker's last record that is meant for the log. */
   loggedSerial = 0;
   readonly #metrics: OutboxMetrics;
+  readonly #records = new RecordEncoder();
   #owesGap = false;
 
   constructor(
@@ -62,7 +63,7 @@ export class Uplink {
   send(target: Target, payload: Payload, flags: number, route?: Route): boolean {
     try {
       const keys = route ? TO_EVERYONE : this.settings.router.keysToSend(target.rooms);
-      void this.outbox.add(encodeRecord(target, payload, flags, keys[0]!), route ?? keys);
+      void this.outbox.add(this.#records.encode(target, payload, flags, keys[0]!), route ?? keys);
       if (!(flags & Flag.Transient)) this.loggedSerial = this.outbox.serial;
       return true;
     } catch (error) {
@@ -99,7 +100,7 @@ export class Uplink {
   admitLosses(): void {
     if (!this.#owesGap) return;
     try {
-      const notice = encodeRecord(NOBODY, encodeCommand({ type: "gap" }), Flag.Transient, EVERYONE);
+      const notice = this.#records.encode(NOBODY, encodeCommand({ type: "gap" }), Flag.Transient, EVERYONE);
       this.outbox.add(notice, TO_EVERYONE).catch(() => (this.#owesGap = true));
       this.#owesGap = false;
     } catch {

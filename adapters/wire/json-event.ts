@@ -1,8 +1,8 @@
 import { type ErrorCode, WarrenError } from "./errors";
 import { JSON_EVENT_SCHEMA, MAX_ARGUMENTS, NAMESPACE_PATTERN, RESERVED_EVENTS } from "./json-event-schema";
 import { eachElement, eachMember, type Span } from "./json-spans";
-import { checkTextSize, jsonText, parseJsonText } from "./json-text";
-import { checkRooms, type Limits, tooDeep } from "./limits";
+import { jsonText, parseJsonText } from "./json-text";
+import { checkRooms, checkTextSize, type Limits, tooDeep } from "./limits";
 
 /** A plain JSON event that has passed every check. */
 export interface JsonEvent {

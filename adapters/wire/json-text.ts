@@ -1,9 +1,8 @@
 import { isUtf8 } from "node:buffer";
 import { messageOf, WarrenError } from "./errors";
 import { spanAt } from "./json-spans";
-import { checkPayloadSize, type Limits, tooDeep } from "./limits";
+import { checkTextSize, type Limits, tooDeep } from "./limits";
 
-const MAX_BYTES_PER_CHARACTER = 3;
 const UTF16_BYTE_ORDER_MARKS = [0xfeff, 0xfffe];
 
 /**
@@ -40,8 +39,4 @@ export function parseJsonText(text: string): unknown {
     const reason = messageOf(error).replace(/(^|, )(\.\.\.)?".*is not valid JSON$/s, "");
     throw new WarrenError("INVALID_JSON", `Not valid JSON: ${reason || "unexpected word"}`);
   }
-}
-
-export function checkTextSize(text: string, limits: Limits): void {
-  if (text.length * MAX_BYTES_PER_CHARACTER > limits.maxPayloadBytes) checkPayloadSize(Buffer.byteLength(text), limits);
 }

@@ -19,6 +19,9 @@ export const DEFAULT_LIMITS: Readonly<Limits> = {
   maxRoomsPerEvent: 10_000,
 };
 
+/** UTF-8 takes at most three bytes for one UTF-16 unit. */
+export const MAX_BYTES_PER_UNIT = 3;
+
 export function checkRooms(rooms: readonly string[], limits: Limits): void {
   if (rooms.length > limits.maxRoomsPerEvent) {
     throw new WarrenError("TOO_MANY_ROOMS", `${rooms.length} rooms are over the limit of ${limits.maxRoomsPerEvent}`);
@@ -40,6 +43,10 @@ export function checkPayloadSize(bytes: number, limits: Limits): void {
       `A payload of ${bytes} bytes is over the limit of ${limits.maxPayloadBytes}`,
     );
   }
+}
+
+export function checkTextSize(text: string, limits: Limits): void {
+  if (text.length * MAX_BYTES_PER_UNIT > limits.maxPayloadBytes) checkPayloadSize(Buffer.byteLength(text), limits);
 }
 
 export function tooDeep(limits: Limits): WarrenError {

@@ -1,6 +1,6 @@
 import { Decoder, Encoder, PacketType, type Packet } from "socket.io-parser";
 import { malformed, messageOf, WarrenError } from "./errors";
-import { checkPayloadSize, tooDeep, type Limits } from "./limits";
+import { checkPayloadSize, checkTextSize, tooDeep, type Limits } from "./limits";
 
 /** How a record's body is encoded. */
 export enum Kind {
@@ -40,15 +40,13 @@ class LenientDecoder extends Decoder {
 export const STANDARD_PARSER: Parser = { Encoder, Decoder: LenientDecoder };
 
 const PART_HEADER_BYTES = 5;
-/** UTF-8 takes at most three bytes for one UTF-16 unit. */
-const MAX_BYTES_PER_UNIT = 3;
 
 /** Serialises `[event, ...args]`, once for every recipient on every worker. */
 export function encodePayload(data: unknown[], namespace: string, limits: Limits, parser?: Parser): Payload {
   try {
     if (parser === undefined && !holdsBinary(data, 0, limits)) {
       const body = JSON.stringify(data);
-      if (body.length * MAX_BYTES_PER_UNIT > limits.maxPayloadBytes) checkPayloadSize(Buffer.byteLength(body), limits);
+      checkTextSize(body, limits);
       return { kind: Kind.Json, body };
     }
     const body = joinParts(encodePacket({ type: PacketType.EVENT, nsp: namespace, data }, parser ?? STANDARD_PARSER));

@@ -1,5 +1,6 @@
 import { KEY_COUNT, type Key } from "../routing/keys";
 import { malformed } from "./errors";
+import { MAX_BYTES_PER_UNIT } from "./limits";
 import { Kind, type Payload } from "./payload";
 
 /** Whom an event or a command is for. No room means the whole namespace. */
@@ -33,33 +34,54 @@ export const NO_ROOMS: readonly string[] = [];
  */
 const HEADER_BYTES = 12;
 const LISTED = 128;
+const SLAB_BYTES = 32 * 1024;
 const PRINTABLE_ASCII = /^[ -~]+$/;
 const OPEN_BRACKET = 0x5b;
 const CLOSE_BRACKET = 0x5d;
 
-export function encodeRecord(target: Target, { kind, body }: Payload, flags: number, key: Key): Buffer {
-  const { namespace, rooms, except } = target;
-  const room = rooms.length === 1 && except.length === 0 && namespace === "/" ? rooms[0] : undefined;
-  // Socket.IO lets a number be a room, and JSON keeps it one. It also keeps a lone surrogate.
-  const listed = typeof room !== "string" || !PRINTABLE_ASCII.test(room);
-  const address = listed ? JSON.stringify([namespace, rooms, except]) : room;
-  const addressBytes = listed ? Buffer.byteLength(address) : address.length;
-  const bodyBytes = Buffer.byteLength(body);
-  const bodyStart = HEADER_BYTES + addressBytes;
+/** Encodes records one after another into shared slabs, which saves measuring each text and allocating for it. */
+export class RecordEncoder {
+  #slab = Buffer.alloc(0);
+  #used = 0;
 
-  const record = Buffer.allocUnsafe(bodyStart + bodyBytes);
-  record[0] = kind;
-  record[1] = listed ? flags | LISTED : flags;
-  record.writeUInt16LE(key, 2);
-  record.writeUInt32LE(addressBytes, 4);
-  record.writeUInt32LE(bodyBytes, 8);
-  if (typeof body === "string") {
-    record.write(address + body, HEADER_BYTES);
-  } else {
-    record.write(address, HEADER_BYTES);
-    record.set(body, bodyStart);
+  encode({ namespace, rooms, except }: Target, { kind, body }: Payload, flags: number, key: Key): Buffer {
+    const room = rooms.length === 1 && except.length === 0 && namespace === "/" ? rooms[0] : undefined;
+    // Socket.IO lets a number be a room, and JSON keeps it one. It also keeps a lone surrogate.
+    const listed = typeof room !== "string" || !PRINTABLE_ASCII.test(room);
+    const address = listed ? JSON.stringify([namespace, rooms, except]) : room;
+    const mostBytes = HEADER_BYTES + MAX_BYTES_PER_UNIT * (address.length + body.length);
+    this.#reserve(
+      mostBytes <= SLAB_BYTES / 2 ? mostBytes : HEADER_BYTES + Buffer.byteLength(address) + Buffer.byteLength(body),
+    );
+
+    const slab = this.#slab;
+    const start = this.#used;
+    const addressBytes = (listed ? writeText : writeAscii)(slab, address, start + HEADER_BYTES);
+    const bodyStart = start + HEADER_BYTES + addressBytes;
+    const bodyBytes = typeof body === "string" ? writeText(slab, body, bodyStart) : body.copy(slab, bodyStart);
+    slab[start] = kind;
+    slab[start + 1] = listed ? flags | LISTED : flags;
+    slab.writeUInt16LE(key, start + 2);
+    slab.writeUInt32LE(addressBytes, start + 4);
+    slab.writeUInt32LE(bodyBytes, start + 8);
+    return slab.subarray(start, (this.#used = bodyStart + bodyBytes));
   }
-  return record;
+
+  #reserve(bytes: number): void {
+    if (this.#used + bytes <= this.#slab.length) return;
+    this.#slab = Buffer.allocUnsafeSlow(Math.max(bytes, SLAB_BYTES));
+    this.#used = 0;
+  }
+}
+
+function writeText(bytes: Buffer, text: string, at: number): number {
+  return bytes.write(text, at);
+}
+
+/** For a short name, a loop costs less than a call into Node. */
+function writeAscii(bytes: Buffer, text: string, at: number): number {
+  for (let i = 0; i < text.length; i++) bytes[at + i] = text.charCodeAt(i);
+  return text.length;
 }
 
 export function isTransient(record: Buffer): boolean {

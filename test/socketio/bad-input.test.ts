@@ -4,7 +4,7 @@ import { createAdapter, createMemoryBus, createPublisher } from "../../adapters"
 import { encodeBatch, newSenderId } from "../../adapters/wire/batch";
 import { encodeCommand } from "../../adapters/wire/command";
 import { jsonPayload } from "../../adapters/wire/payload";
-import { encodeRecord } from "../../adapters/wire/record";
+import { RecordEncoder } from "../../adapters/wire/record";
 import { range, useCluster } from "../support/cluster";
 import { until } from "../support/wait";
 
@@ -12,7 +12,7 @@ const cluster = useCluster();
 const ACME = { namespace: "/", rooms: ["acme"], except: [] };
 const batchOf = (payload: any, target = ACME) =>
   encodeBatch({ sender: newSenderId(), serial: 1, emittedAt: 1, sequence: undefined }, [
-    encodeRecord(target, payload, 0, 4),
+    new RecordEncoder().encode(target, payload, 0, 4),
   ]);
 
 test("plain JSON on the exchange is delivered, with or without a content type, on a tenant's key or the empty one", async () => {

@@ -1,5 +1,6 @@
 import { routingKey } from "../../adapters";
 import { encodeHeartbeat } from "../../adapters/wire/heartbeat";
+import { Router, tenantBeforeSlash, TO_EVERYONE } from "../../adapters/routing/router";
 import { range, serverSide, tenantSharingKeyWith, useCluster } from "../support/cluster";
 import { startRelay } from "../support/relay";
 import { amqpUrl } from "../support/services";
@@ -70,6 +71,13 @@ test("an event reaches only the worker that holds its room", async () => {
   expect(await Promise.all([a, b, c].map((worker) => worker.metric("warren_events_received_total")))).toEqual([
     25, 25, 0,
   ]);
+});
+
+test("an event for most keys goes on the empty key, and one for half of them still on theirs", () => {
+  const router = new Router(tenantBeforeSlash, false);
+  const tenantOfEachKey = [...new Map(range(4000).map((n) => [routingKey(`t${n}`), `t${n}`])).values()];
+  expect(router.keysToSend(tenantOfEachKey.slice(0, 128))).toHaveLength(128);
+  expect(router.keysToSend(tenantOfEachKey.slice(0, 129))).toBe(TO_EVERYONE);
 });
 
 test("events for many keys of one worker travel in one message", async () => {

@@ -7,7 +7,7 @@ import { DEFAULT_LIMITS } from "../../adapters/wire/limits";
 import { decodeEntry, EntryDraft } from "../../adapters/wire/log-entry";
 import { decodePayload, encodePayload, jsonPayload } from "../../adapters/wire/payload";
 import { formatCursor, parseCursor } from "../../adapters/wire/position";
-import { encodeRecord } from "../../adapters/wire/record";
+import { RecordEncoder } from "../../adapters/wire/record";
 import { decodeSession } from "../../adapters/wire/session";
 
 const SEEDED = { seed: 20261225, numRuns: 500 };
@@ -41,8 +41,9 @@ const header = fc.record({
   }),
 });
 
+const encoder = new RecordEncoder();
 const encode = (each: any) =>
-  encodeRecord(each, encodePayload(["e", ...each.args], each.namespace, DEFAULT_LIMITS), each.flags, each.key);
+  encoder.encode(each, encodePayload(["e", ...each.args], each.namespace, DEFAULT_LIMITS), each.flags, each.key);
 const plain = ({ namespace, rooms, except, flags, key, ...payload }: any) => ({
   namespace,
   rooms,
@@ -157,7 +158,9 @@ describe("version 1", () => {
   test("of a batch", () => {
     const hex = `f701a6599e7c00${SENDER}070000000000090000000000${RECORD}`;
     const head = { sender: SENDER, serial: 7, emittedAt: 9, sequence: undefined };
-    expect(encodeBatch(head, [encodeRecord(acme, jsonPayload("e", "1"), 0, 4)]).toString("hex")).toBe(hex);
+    expect(encodeBatch(head, [new RecordEncoder().encode(acme, jsonPayload("e", "1"), 0, 4)]).toString("hex")).toBe(
+      hex,
+    );
     expect(decodeBatch(Buffer.from(hex, "hex")).records.map(plain)).toEqual([acme]);
   });
 
