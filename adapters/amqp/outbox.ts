@@ -58,6 +58,8 @@ export class Outbox {
   #sealed = 0;
   #lastStamp = 0;
   #appended: Promise<void> = Promise.resolve();
+  /** A chain through every sealed batch, so that `flushed` costs the same however many are waiting. */
+  #allSettled: Promise<void> = Promise.resolve();
   #status: Status = { state: "connecting" };
   /** Counts outages, so that the outcome of a batch from an earlier connection is known for one. */
   #connection = 0;
@@ -77,6 +79,8 @@ export class Outbox {
         draft.serial = this.#sealed + 1;
         this.#sealed += draft.records.length;
         parts.metrics.bytes.inc(draft.bytes);
+        const { promise } = draft.receipt;
+        this.#allSettled = this.#allSettled.then(() => promise).then(ignore, ignore);
         (parts.log ? this.#unlogged : this.#unsent).push(draft);
       },
     });
@@ -116,10 +120,9 @@ export class Outbox {
   }
 
   /** Resolves once everything accepted so far has been confirmed or given up. */
-  async flushed(): Promise<void> {
+  flushed(): Promise<void> {
     this.#flush();
-    const drafts = [...this.#unconfirmed, ...this.#unsent, ...this.#appending, ...this.#unlogged];
-    await Promise.allSettled(drafts.map((draft) => draft.receipt.promise));
+    return this.#allSettled;
   }
 
   /** Resolves, once all that was accepted so far has been through the log, with the last stamp that any of it got. */
@@ -238,13 +241,14 @@ export class Outbox {
       this.#unconfirmed.delete(draft);
       this.#unconfirmedBytes -= draft.bytes;
     }
-    const firstLive = this.#unsent.findIndex((draft) => draft.deadline > now);
-    for (const draft of expired.concat(this.#unsent.splice(0, firstLive === -1 ? Infinity : firstLive))) {
-      const { state, error } = this.#status;
-      const reason = error?.message ?? (state === "ready" ? "it does not answer" : `it is ${state}`);
+    const { state, error: cause } = this.#status;
+    const giveUp = (drafts: Draft[], reason: string): void => {
       const message = `The broker did not confirm within ${this.settings.publishTimeoutMs} ms: ${reason}`;
-      this.#finish(draft, new WarrenError("PUBLISH_TIMEOUT", message, { cause: error }));
-    }
+      for (const draft of drafts) this.#finish(draft, new WarrenError("PUBLISH_TIMEOUT", message, { cause }));
+    };
+    const brokerFault = cause?.message ?? (state === "ready" ? "it does not answer" : `it is ${state}`);
+    giveUp(expired.concat(takeExpired(this.#unsent, now)), brokerFault);
+    giveUp(takeExpired(this.#unlogged, now), "the event was still waiting for Redis, which is slow");
     if (expired.length > 0) this.#send();
     if (this.#bytes === 0) {
       clearInterval(this.#expiryTimer);
@@ -267,6 +271,13 @@ export class Outbox {
       draft.receipt.resolve(logged ? LOGGED : NOT_LOGGED);
     }
   }
+}
+
+function ignore(): void {}
+
+function takeExpired(drafts: Draft[], now: number): Draft[] {
+  const firstLive = drafts.findIndex((draft) => draft.deadline > now);
+  return drafts.splice(0, firstLive === -1 ? Infinity : firstLive);
 }
 
 function errorFor(outcome: "refused" | "oversize"): WarrenError {

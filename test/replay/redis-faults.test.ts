@@ -26,6 +26,29 @@ test("a busy tenant trims its key's log: its neighbour's recovery fails truthful
   expect(await inspectRedis(cluster()).xlen(`${cluster().exchange}:v1:log:4`)).toBeLessThanOrEqual(21);
 });
 
+test("behind a slow Redis, every event is settled within its timeout and one append", async () => {
+  const relay = await startRelay(redisUrl());
+  cluster().defer(relay.close);
+  const publisher = cluster().publisher({ redisUrl: relay.url, publishTimeoutMs: 500 });
+  await until(
+    async () =>
+      (
+        await publisher
+          .to("acme")
+          .emit("e")
+          .catch(() => undefined)
+      )?.logged,
+    "the log",
+  );
+  relay.setLatency(150);
+  const events = range(40).map(() => publisher.to("acme").emit("e", "x".repeat(200_000)));
+
+  await expect(events.at(-1)).rejects.toMatchObject({
+    code: "PUBLISH_TIMEOUT",
+    message: expect.stringContaining("waiting for Redis"),
+  });
+});
+
 test("the log of a room that was left before the offset is not needed", async () => {
   const worker = await cluster().worker({}, RECOVERY);
   const client = await resumableClient(cluster(), worker, ["acme", "globex"]);
