@@ -33,7 +33,7 @@ export interface ConnectionOptions {
   logMaxAgeMs?: number;
   /** The most that one key's log holds. Default 4 MiB. */
   logMaxBytes?: number;
-  /** How long the outbox may wait to fill a batch. A lone event never waits. Default 10. */
+  /** How long the outbox may wait to fill a batch. A lone event never waits. Default 25. */
   lingerMs?: number;
   limits?: Partial<Limits>;
   /** The most that may wait for the broker's confirm. Default 64 MiB. */
@@ -90,7 +90,7 @@ export function resolveSettings(options: ConnectionOptions | undefined): Setting
     requireLog: options.requireLog ?? false,
     logMaxAgeMs: duration("logMaxAgeMs", options.logMaxAgeMs, 150_000, 1),
     logMaxBytes: amount("logMaxBytes", options.logMaxBytes, 4 * MIB),
-    lingerMs: duration("lingerMs", options.lingerMs, 10),
+    lingerMs: duration("lingerMs", options.lingerMs, 25),
     limits: resolveLimits(options.limits ?? {}),
     maxOutboxBytes: amount("maxOutboxBytes", options.maxOutboxBytes, 64 * MIB),
     publishTimeoutMs: duration("publishTimeoutMs", options.publishTimeoutMs, 30_000, 1),

@@ -22,6 +22,11 @@ export const CONTENDERS = {
     services: ["rabbitmq"],
     load: async () => (await warren()).warren({ routing: "broadcast" }),
   },
+  "warren-5ms": {
+    label: "Warren, lingerMs 5",
+    services: ["rabbitmq"],
+    load: async () => (await warren()).warren({ lingerMs: 5 }),
+  },
   "warren-200ms": {
     label: "Warren, flushIntervalMs 200",
     services: ["rabbitmq"],

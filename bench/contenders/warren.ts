@@ -5,16 +5,18 @@ import type { Backend, Wiring } from "./backend";
 
 interface Variant {
   routing?: "broadcast";
+  lingerMs?: number;
   flushIntervalMs?: number;
   replay?: boolean;
 }
 
 /** Warren with the defaults that it ships, but for what the variant names. */
-export function warren({ routing, flushIntervalMs, replay }: Variant = {}): Backend {
+export function warren({ routing, lingerMs, flushIntervalMs, replay }: Variant = {}): Backend {
   const connection = ({ amqpUrl, redisUrl, prefix }: Wiring) => ({
     url: amqpUrl,
     exchange: prefix,
     routing,
+    lingerMs,
     redisUrl: replay ? redisUrl : undefined,
   });
 

@@ -13,6 +13,8 @@ export interface Load {
   rate: number;
   seconds: number;
   burst?: number;
+  /** Has a publisher send what it holds after this many events. For a warm-up that needs many messages. */
+  flushEvery?: number;
   /** The share of the step, at its start, whose events are not timed. A backlog from it still delays the rest. */
   leadIn?: number;
   /** Stop publishing once the rate can no longer count as held. */
@@ -53,7 +55,7 @@ export async function step(cluster: Cluster, load: Load): Promise<Step> {
   const timedEvents = count * publishers.length * (1 - leadIn);
   const watch = load.giveUp ? haltWhenLate(cluster, timedEvents / 100) : undefined;
   const [sent] = await Promise.all([
-    Promise.all(publishers.map(({ call }) => call.publish({ startUs, rate, count, burst }))),
+    Promise.all(publishers.map(({ call }) => call.publish({ startUs, rate, count, burst }, load.flushEvery))),
     load.until &&
       setTimeout((2 * LEAD_US) / 1000)
         .then(load.until)

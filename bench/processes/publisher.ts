@@ -62,12 +62,13 @@ const api = {
     for (const { id } of audiences) sequences[id] ??= 0;
   },
 
-  async publish(schedule: Schedule): Promise<Sent> {
+  async publish(schedule: Schedule, flushEvery = Infinity): Promise<Sent> {
     sent = { events: 0, deliveries: 0 };
     await follow(schedule, halt.signal, (dueUs) => {
       const { id, room, members } = pick();
       send(room, writeStamp(id, source, sequences[id]!++, dueUs), sent.events++);
       sent.deliveries += members;
+      if (sent.events % flushEvery === 0) void sender.flushed();
     });
     await sender.flushed();
     return sent;

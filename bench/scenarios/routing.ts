@@ -7,8 +7,8 @@ import { chat, CPU_COLUMNS, type Chat } from "./chat";
 
 const FIRST_RATE = 2000;
 const LEGACY_WORKERS = 2;
-/** A routed worker sees a sixteenth of the events, so it needs more of them before V8 has compiled its code. */
-const ROUTED_WARM_UP = 3;
+/** V8 compiles code after some thousand calls, which at the measured rate would take a routed worker minutes. */
+const ROUTED_WARM_UP = { rateFactor: 2, steps: 10, flushEvery: 4 };
 
 export const routing: Scenario = {
   name: "routing",
@@ -18,7 +18,7 @@ export const routing: Scenario = {
     const work = chat(run);
     const workers = run.sized(16, 2);
     const clusters = run
-      .contenders("classic-broadcast", "warren-broadcast", "plain-prefix", "warren")
+      .contenders("classic-broadcast", "warren-broadcast", "plain-prefix", "warren", "warren-5ms")
       .map((id) => new Cluster(run, id));
     const baseline = clusters.find(({ contender }) => contender === "classic-broadcast");
     const load = { ...work.load, rate: run.fixedRate ?? (await baselineRate(run, baseline, work, workers)) };
@@ -26,16 +26,14 @@ export const routing: Scenario = {
     const table = run.table({
       id: "routing",
       title: `Copies and CPU for an event: ${workers} workers, ${work.description}, ${load.rate.toLocaleString("en-US")} events/s`,
-      columns: { copies: "copies", ...CPU_COLUMNS, nginx: "NGINX µs", p99Ms: "p99 ms" },
+      columns: { copies: "copies", ...CPU_COLUMNS, nginx: "NGINX µs", p50Ms: "p50 ms", p99Ms: "p99 ms" },
       chart: { columns: ["publisher", "broker", "workers"], unit: "CPU µs for an event", stacked: true },
     });
     for (const cluster of run.turns(clusters)) {
       run.progress(`${cluster.label}: ${workers} workers`);
       await whileOpen(cluster, { workers }, work, async () => {
         const first = Number.isNaN(table.median(cluster.contender, "copies"));
-        if (first && !cluster.contender.endsWith("broadcast")) {
-          await checkedStep(cluster, { ...load, rate: load.rate * ROUTED_WARM_UP });
-        }
+        if (first && !cluster.contender.endsWith("broadcast")) await warmUpRouted(cluster, load);
         await checkedStep(cluster, first ? load : { ...load, seconds: load.seconds / 2 });
         table.add(cluster.contender, cluster.label, await costs(cluster, load));
         if (first) await profile(cluster, "steady", () => checkedStep(cluster, load));
@@ -60,6 +58,12 @@ async function baselineRate(run: Run, baseline: Cluster | undefined, work: Chat,
     await checkedStep(baseline, { ...work.load, rate: FIRST_RATE });
     return (await highestHeld(baseline, work.load, coldStart(FIRST_RATE))).rate;
   });
+}
+
+function warmUpRouted(cluster: Cluster, load: Load): Promise<unknown> {
+  const { rateFactor, steps, flushEvery } = ROUTED_WARM_UP;
+  const seconds = load.seconds * cluster.run.sized(steps, 1);
+  return checkedStep(cluster, { ...load, rate: load.rate * rateFactor, seconds, flushEvery });
 }
 
 /** Copies are a count, not a timing, so each of these runs once. */
@@ -93,6 +97,7 @@ async function costs(cluster: Cluster, load: Load) {
   const result = await checkedStep(cluster, load);
   return {
     ...cpuPerEvent(result),
+    p50Ms: result.p50Ms,
     p99Ms: result.p99Ms,
     copies: ((await cluster.total("received")) - before) / result.events,
   };

@@ -50,7 +50,13 @@ test.concurrent("deploy gets every client back", async () => {
 test.concurrent("routing counts a copy for each worker with broadcast, and one with prefixes", async () => {
   const copies = await measure("routing", "copies");
 
-  expect(copies).toEqual({ "classic-broadcast": 2, "warren-broadcast": 2, "plain-prefix": 1, warren: 1 });
+  expect(copies).toEqual({
+    "classic-broadcast": 2,
+    "warren-broadcast": 2,
+    "plain-prefix": 1,
+    warren: 1,
+    "warren-5ms": 1,
+  });
 });
 
 test.concurrent.each([
