@@ -146,7 +146,9 @@ describe.each([
     kill(owner);
     await request(nginx, path);
     owner.relay.accept();
-    await until(async () => (await request(nginx, path)).name === owner.name);
+    // When the owner's pause ends between a probe and its WebSocket, that one gets through and a new pause begins.
+    let inARow = 0;
+    await until(async () => (inARow = (await request(nginx, path)).name === owner.name ? inARow + 1 : 0) > 1);
     for (let turn = 0; turn < 5; turn++) expect((await request(nginx, path)).name).toBe(owner.name);
   });
 
@@ -198,6 +200,19 @@ test.each(["/w/ZZ/socket.io/", "/w/4C/socket.io/", "/w/4/socket.io/", "/w/4c0/so
     expect(backend.state.requests).toBe(0);
   },
 );
+
+test.each([poll, upgrade])("a token in the URL stays out of the log of a failover (%p)", async (connect) => {
+  const affinity = await startBackends(2);
+  const nginx = await startBalancer({ affinity });
+  const [withToken, without] = affinity.map(({ name }) => PREFIX_KEYS.find((key) => nginx.placement[key] === name)!);
+  affinity[0].relay.refuse();
+  expect(await connect(nginx, pathOf(withToken), "&token=hunter2")).toMatchObject({ name: affinity[1].name });
+  affinity[1].relay.refuse();
+  affinity[1].relay.cut();
+  await poll(nginx, pathOf(without), "&mark=logged");
+  await until(() => nginx.output().includes("mark=logged"));
+  expect(nginx.output()).not.toContain("hunter2");
+});
 
 test("it terminates TLS", async () => {
   const folder = temporaryFolder('tls "test"');
