@@ -98,6 +98,10 @@ tests:
     input_series:
       - series: warren_dropped_total{job="warren-worker",instance="w1",reason="malformed"}
         values: 0x9 0+5x30
+      - series: warren_dropped_total{job="warren-worker",instance="w1",reason="volatile"}
+        values: 0+5x40
+      - series: warren_dropped_total{job="warren-worker",instance="w1",reason="repeat"}
+        values: 0+5x40
     alert_rule_test:
       - { eval_time: 11m, alertname: WarrenMessagesDropped, exp_alerts: [] }
       - eval_time: 14m

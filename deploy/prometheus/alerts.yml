@@ -50,7 +50,9 @@ groups:
           description: "They were sent warren:gap. The reason label of warren_gaps_total says why."
 
       - alert: WarrenMessagesDropped
-        expr: sum by (instance, reason) (rate(warren_dropped_total[2m]) or rate(warren_gateway_dropped_total[2m])) > 0
+        expr: >-
+          sum by (instance, reason)
+          (rate(warren_dropped_total{reason!~"volatile|repeat"}[2m]) or rate(warren_gateway_dropped_total[2m])) > 0
         for: 2m
         labels: { severity: warning }
         annotations:
