@@ -5,6 +5,7 @@ import tseslint from "typescript-eslint";
 
 /** What each layer of the library may not import, so that imports point one way. */
 const layersAbove = {
+  base: ["routing", "wire", "amqp", "redis", "socketio", "publisher", "worker"],
   routing: ["wire", "amqp", "redis", "socketio", "publisher", "worker"],
   wire: ["amqp", "redis", "socketio", "publisher", "worker"],
   redis: ["amqp", "socketio", "publisher", "worker"],

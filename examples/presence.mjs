@@ -12,13 +12,14 @@ const presence = attachPresence(io, { redisUrl, exchange, userOf: (socket) => so
 
 io.on("connection", (socket) => {
   socket.on("enter", async (room, ack) => {
+    if (typeof room !== "string" || typeof ack !== "function") return;
     await socket.join(room);
     try {
       const { sockets, users } = await presence.count(room);
       const firstPage = await presence.users(room, { limit: 50 });
-      ack?.({ sockets, users, names: firstPage.users });
+      ack({ sockets, users, names: firstPage.users });
     } catch (error) {
-      ack?.({ error: error.code });
+      ack({ error: error.code });
     }
   });
 });

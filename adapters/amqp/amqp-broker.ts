@@ -1,6 +1,7 @@
 import type { Channel, ConsumeMessage } from "amqplib";
 import type { Broker, Inbox, InboxHandlers, InboxOptions, Sender } from "./broker";
-import { Link, type LinkOptions, type Session } from "./link";
+import { consume } from "./consume";
+import { Link, type LinkOptions, type LinkSession } from "./link";
 import { SendChannel } from "./send-channel";
 import type { Status } from "./status";
 
@@ -23,7 +24,7 @@ export class AmqpBroker implements Broker {
 
   openSender(name: string, status: (status: Status) => void): Sender {
     let current: SendChannel | undefined;
-    const open = async (session: Session): Promise<void> => {
+    const open = async (session: LinkSession): Promise<void> => {
       const channel = await session.confirmChannel();
       await this.#declareExchange(session, channel);
       current = new SendChannel(this.exchange, session, channel);
@@ -38,10 +39,10 @@ export class AmqpBroker implements Broker {
   }
 
   openInbox({ role, id, routingKeys, maxBytes }: InboxOptions, handlers: InboxHandlers): Inbox {
-    let current: Session | undefined;
+    let current: LinkSession | undefined;
     let deleteQueue: (() => Promise<unknown>) | undefined;
     let generation = 0;
-    const open = async (session: Session): Promise<void> => {
+    const open = async (session: LinkSession): Promise<void> => {
       current = session;
       // A new name each time: the broker may not have noticed yet that the last connection is gone.
       const suffix = `${id}.${++generation}`;
@@ -77,7 +78,7 @@ export class AmqpBroker implements Broker {
     return { rebuild: (reason) => current?.fail(reason), close: () => link.close() };
   }
 
-  async #declareExchange(session: Session, channel: Channel): Promise<void> {
+  async #declareExchange(session: LinkSession, channel: Channel): Promise<void> {
     await session.expect(channel.assertExchange(this.exchange, "direct", { durable: true }));
   }
 
@@ -85,7 +86,7 @@ export class AmqpBroker implements Broker {
    * A full queue drops its oldest message silently. Dead-lettering it to a queue of length 1 makes that heard.
    * Returns that queue's routing key.
    */
-  async #watchOverflow(session: Session, suffix: string, handlers: InboxHandlers): Promise<string> {
+  async #watchOverflow(session: LinkSession, suffix: string, handlers: InboxHandlers): Promise<string> {
     const queue = `${this.exchange}.overflow.${suffix}`;
     const routingKey = `overflow:${suffix}`;
     const channel = await session.channel();
@@ -99,23 +100,8 @@ export class AmqpBroker implements Broker {
   }
 }
 
-async function consume(
-  session: Session,
-  channel: Channel,
-  queue: string,
-  prefetch: number,
-  take: (message: ConsumeMessage) => void,
-): Promise<void> {
-  await session.expect(channel.prefetch(prefetch));
-  await session.expect(
-    channel.consume(queue, (message) =>
-      message ? take(message) : session.fail(new Error(`the queue ${queue} was deleted`)),
-    ),
-  );
-}
-
 /** Returns the function to call for each finished message. */
-function acknowledgeInBulk(session: Session, channel: Channel): () => void {
+function acknowledgeInBulk(session: LinkSession, channel: Channel): () => void {
   // Delivery tags count from 1, so the number of finished messages is a tag that frees as many places.
   let finished = 0;
   let acknowledged = 0;
@@ -133,7 +119,7 @@ function acknowledgeInBulk(session: Session, channel: Channel): () => void {
   };
 }
 
-function acknowledge(session: Session, channel: Channel, deliveryTag: number): void {
+function acknowledge(session: LinkSession, channel: Channel, deliveryTag: number): void {
   if (session.ended) return;
   try {
     channel.ack({ fields: { deliveryTag } } as ConsumeMessage, true);

@@ -1,6 +1,6 @@
 import { EVERYONE, KEY_COUNT, type Key } from "../routing/keys";
 import type { BatchHeader } from "../wire/batch";
-import { Deferred } from "../wire/promises";
+import { Deferred } from "../base/promises";
 
 /** What the sender of an event learns once the broker has it. */
 export interface Receipt {

@@ -1,5 +1,5 @@
 import { nameOfKey, type Key } from "../routing/keys";
-import { Deferred } from "../wire/promises";
+import { Deferred } from "../base/promises";
 import type { Binder } from "./broker";
 
 export interface BindingEvents {

@@ -1,4 +1,4 @@
-import { messageOf, WarrenError } from "../wire/errors";
+import { messageOf, WarrenError } from "../base/errors";
 
 const UNTRUSTED_CERTIFICATE = /self.signed certificate|unable to (verify the first|get local issuer) certificate/;
 const OTHER_TLS_FAULT = /certificate|:SSL routines:|:PEM routines:|:DECODER routines:/;

@@ -2,9 +2,9 @@ import { unescape } from "node:querystring";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ConnectionOptions as TlsOptions } from "node:tls";
 import { connect, credentials, type Channel, type ChannelModel, type ConfirmChannel } from "amqplib";
-import type { WarrenError } from "../wire/errors";
-import { SILENT, type Logger } from "../wire/logger";
-import { Deferred, within } from "../wire/promises";
+import type { WarrenError } from "../base/errors";
+import { SILENT, type Logger } from "../base/logger";
+import { Deferred, within } from "../base/promises";
 import { explain } from "./explain";
 import { isRefusal, type Status } from "./status";
 
@@ -20,7 +20,7 @@ export interface LinkOptions {
 }
 
 /** One connection's lifetime. Losing any of its channels ends it. */
-export interface Session {
+export interface LinkSession {
   channel(): Promise<Channel>;
   confirmChannel(): Promise<ConfirmChannel>;
   /** Ends the session, so that the link connects again. */
@@ -32,7 +32,7 @@ export interface Session {
 
 export interface LinkHandlers {
   /** Declares and consumes what is needed. It runs on every connection, so a reconnect is the same as a start. */
-  open(session: Session): Promise<void>;
+  open(session: LinkSession): Promise<void>;
   status?(status: Status): void;
   /** A last request, when the link is closed while it is connected. */
   leave?(): Promise<unknown> | undefined;

@@ -1,9 +1,9 @@
 import type { ConnectionOptions as TlsOptions } from "node:tls";
 import type { Registry } from "prom-client";
 import { Router, tenantBeforeSlash, type TenantOf } from "../routing/router";
-import { WarrenError } from "../wire/errors";
-import { DEFAULT_LIMITS, type Limits } from "../wire/limits";
-import { SILENT, type Logger } from "../wire/logger";
+import { DEEPEST_PAYLOAD, DEFAULT_LIMITS, LARGEST_PAYLOAD_BYTES, type Limits } from "../wire/limits";
+import { SILENT, type Logger } from "../base/logger";
+import { amount, checkUrl, duration, invalid, oneOf } from "../base/option-checks";
 import { AmqpBroker } from "./amqp-broker";
 import type { Broker } from "./broker";
 import { DEFAULT_HEARTBEAT_SECONDS } from "./link";
@@ -65,11 +65,8 @@ export interface Settings {
 }
 
 export const MIB = 1024 * 1024;
-/** Leaves room for an event's rooms below RabbitMQ's limit of 16 MiB for a message. */
-const LARGEST_PAYLOAD_BYTES = 8 * MIB;
-/** Beyond this a timer fires at once. */
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
-const EXCHANGE_NAME = /^(?!amq\.)[\w.:-]{1,200}$/;
+export const DEFAULT_PUBLISH_TIMEOUT_MS = 30_000;
+export const EXCHANGE_NAME = /^(?!amq\.)[\w.:-]{1,200}$/;
 
 export function resolveSettings(options: ConnectionOptions | undefined): Settings {
   if (typeof options !== "object" || options === null) throw invalid("options", "an object with a url");
@@ -93,7 +90,7 @@ export function resolveSettings(options: ConnectionOptions | undefined): Setting
     lingerMs: duration("lingerMs", options.lingerMs, 25),
     limits: resolveLimits(options.limits ?? {}),
     maxOutboxBytes: amount("maxOutboxBytes", options.maxOutboxBytes, 64 * MIB),
-    publishTimeoutMs: duration("publishTimeoutMs", options.publishTimeoutMs, 30_000, 1),
+    publishTimeoutMs: duration("publishTimeoutMs", options.publishTimeoutMs, DEFAULT_PUBLISH_TIMEOUT_MS, 1),
     logger,
     registry: options.registry,
   };
@@ -116,45 +113,8 @@ function resolveLimits(given: Partial<Limits>): Limits {
     amount(`limits.${name}`, given[name], DEFAULT_LIMITS[name], 1, most);
   return {
     maxPayloadBytes: limit("maxPayloadBytes", LARGEST_PAYLOAD_BYTES),
-    maxPayloadDepth: limit("maxPayloadDepth", 1000),
+    maxPayloadDepth: limit("maxPayloadDepth", DEEPEST_PAYLOAD),
     maxRoomLength: limit("maxRoomLength"),
     maxRoomsPerEvent: limit("maxRoomsPerEvent"),
   };
-}
-
-/** The value is never repeated in the error, since a URL may hold a password. */
-function checkUrl(name: string, url: unknown, scheme: string): string {
-  // An @ after the host is the end of a password with a bare / ? or #, whose start would be logged as the port.
-  const shape = new RegExp(`^${scheme}s?://[^/?#]*(?:[/?#][^@]*)?$`);
-  if (typeof url === "string" && shape.test(url) && URL.canParse(url)) return url;
-  throw invalid(name, `a URL that starts with ${scheme}:// or ${scheme}s://, with special characters percent-encoded`);
-}
-
-export function amount(
-  name: string,
-  value: unknown,
-  fallback: number,
-  least = 1,
-  most = Number.MAX_SAFE_INTEGER,
-): number {
-  if (value === undefined) return fallback;
-  if (typeof value === "number" && Number.isInteger(value) && value >= least && value <= most) return value;
-  const range = most === Number.MAX_SAFE_INTEGER ? `of at least ${least}` : `from ${least} to ${most}`;
-  throw invalid(name, `an integer ${range}`, value);
-}
-
-export function duration(name: string, value: unknown, fallbackMs: number, leastMs = 0): number {
-  return amount(name, value, fallbackMs, leastMs, LONGEST_TIMER_MS);
-}
-
-/** The first choice is the default. */
-export function oneOf<T extends string>(name: string, value: T | undefined, choices: readonly [T, ...T[]]): T {
-  if (value === undefined) return choices[0];
-  if (choices.includes(value)) return value;
-  throw invalid(name, choices.map((choice) => `"${choice}"`).join(" or "), value);
-}
-
-export function invalid(name: string, expected: string, value?: unknown): WarrenError {
-  const got = value === undefined ? "" : `, got ${typeof value === "number" ? value : JSON.stringify(value)}`;
-  return new WarrenError("INVALID_OPTION", `The option ${name} must be ${expected}${got}`);
 }

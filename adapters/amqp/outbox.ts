@@ -1,16 +1,16 @@
 import { nameOfKey, type Key } from "../routing/keys";
 import { TO_EVERYONE } from "../routing/router";
 import { encodeBatch } from "../wire/batch";
-import { WarrenError } from "../wire/errors";
+import { WarrenError } from "../base/errors";
 import type { LogWriter } from "../wire/log-entry";
-import { within } from "../wire/promises";
+import { within } from "../base/promises";
 import { isTransient } from "../wire/record";
 import { Batcher, type Draft, type Receipt, type Route } from "./batcher";
 import type { Outcome, Sender } from "./broker";
 import { Linger } from "./linger";
 import { logDrafts } from "./log-drafts";
-import type { OutboxMetrics } from "./metrics";
 import type { Settings } from "./options";
+import type { OutboxMetrics } from "./outbox-metrics";
 import type { Status } from "./status";
 
 export interface OutboxParts {

@@ -1,6 +1,6 @@
 import type { ConfirmChannel, Options } from "amqplib";
 import type { Outcome } from "./broker";
-import type { Session } from "./link";
+import type { LinkSession } from "./link";
 
 const OVERSIZE = /message size \d+ is larger than (?:configured )?max size (\d+)/;
 
@@ -12,7 +12,7 @@ export class SendChannel {
 
   constructor(
     private readonly exchange: string,
-    private readonly session: Session,
+    private readonly session: LinkSession,
     private readonly channel: ConfirmChannel,
   ) {
     channel.on("error", ({ message }: Error) => {

@@ -1,5 +1,5 @@
 import { EventEmitter } from "node:events";
-import { WarrenError } from "../wire/errors";
+import { WarrenError } from "../base/errors";
 
 export interface Status {
   /** `blocked`: the broker has raised an alarm and takes no messages, but still delivers and binds. */

@@ -1,6 +1,6 @@
 import type { Receipt } from "../amqp/batcher";
 import { encodeCommand, type Command } from "../wire/command";
-import { WarrenError } from "../wire/errors";
+import { WarrenError } from "../base/errors";
 import { MAX_ARGUMENTS, RESERVED_EVENTS } from "../wire/json-event-schema";
 import { checkJson } from "../wire/json-text";
 import { checkRooms, type Limits } from "../wire/limits";

@@ -1,18 +1,20 @@
+import { EventEmitter } from "node:events";
 import type { Receipt } from "../amqp/batcher";
 import type { Inbox, Sender } from "../amqp/broker";
-import { OutboxMetrics } from "../amqp/metrics";
-import { MIB, oneOf, resolveSettings, type ConnectionOptions, type Settings } from "../amqp/options";
+import { OutboxMetrics } from "../amqp/outbox-metrics";
+import { MIB, resolveSettings, type ConnectionOptions, type Settings } from "../amqp/options";
 import { Outbox } from "../amqp/outbox";
 import { HEARTBEAT_INTERVAL_MS, Roster, UNHEARD_BEATS_TO_DEAF } from "../amqp/roster";
 import { CombinedStatus, type Status } from "../amqp/status";
 import { ReplayLog } from "../redis/replay-log";
 import { newSenderId } from "../wire/batch";
-import { messageOf, WarrenError } from "../wire/errors";
+import { messageOf, WarrenError } from "../base/errors";
 import { decodeHeartbeat, encodeHeartbeat, HEARTBEAT_KEY, type WorkerReport } from "../wire/heartbeat";
 import type { JsonEvent } from "../wire/json-event";
-import { SILENT } from "../wire/logger";
+import { oneOf } from "../base/option-checks";
 import { jsonPayload, type Parser } from "../wire/payload";
-import { refusal } from "../wire/promises";
+import { refusal } from "../base/promises";
+import { Warnings } from "../base/warnings";
 import { RecordEncoder } from "../wire/record";
 import { EVERYBODY, Operator, type AnyEvents, type Dispatch, type EventsMap } from "./operator";
 
@@ -21,6 +23,13 @@ export interface PublisherOptions extends ConnectionOptions {
   ordering?: "tenant" | "total";
   /** The workers' custom Socket.IO parser, for values that only it can carry. */
   parser?: Parser;
+}
+
+export interface PublisherEvents {
+  /** The connection to the broker has changed. */
+  status: (status: Status) => void;
+  /** A call was refused, or a batch of events given up. Their promises are rejected too. */
+  dropped: (error: WarrenError) => void;
 }
 
 /** How long `close` waits for confirms. */
@@ -43,7 +52,9 @@ export class Publisher<
   readonly #outbox: Outbox;
   readonly #inbox: Inbox;
   readonly #rosterTimer: NodeJS.Timeout;
-  readonly #warnings = new Set<string>();
+  readonly #events = new EventEmitter();
+  readonly #warnings: Warnings;
+  readonly #disagreements = new Set<string>();
   #silentIntervals = 0;
   #unheardPolls = 0;
   #closed: Promise<void> | undefined;
@@ -66,6 +77,7 @@ export class Publisher<
 
     const id = newSenderId();
     this.#settings = settings;
+    this.#warnings = new Warnings(settings.logger);
     this.#metrics = new OutboxMetrics(settings.registry, "publisher");
     this.#log = ReplayLog.open(settings, id);
     this.#sender = broker.openSender(`${exchange} publisher ${id}`, (status) => {
@@ -79,6 +91,7 @@ export class Publisher<
       log: this.#log,
       metrics: this.#metrics,
       destinationOf: (key) => this.#roster.destinationOf(key),
+      failed: (error) => this.#warnings.dropped(error, this.#events),
     });
     this.#inbox = broker.openInbox(
       { role: "publisher", id, routingKeys: [HEARTBEAT_KEY], maxBytes: MIB },
@@ -93,7 +106,10 @@ export class Publisher<
         },
       },
     );
-    this.#status.on("change", ({ state }) => state === "ready" && this.#poll());
+    this.#status.on("change", (status) => {
+      if (status.state === "ready") this.#poll();
+      this.#events.emit("status", status);
+    });
     this.#roster.on("joined", (worker) => this.#checkAgreement(worker));
     this.#rosterTimer = setInterval(() => this.#ageRoster(), HEARTBEAT_INTERVAL_MS).unref();
   }
@@ -131,13 +147,13 @@ export class Publisher<
     return this.#status.current;
   }
 
-  on(_event: "status", listener: (status: Status) => void): this {
-    this.#status.on("change", listener);
+  on<Name extends keyof PublisherEvents>(event: Name, listener: PublisherEvents[Name]): this {
+    this.#events.on(event, listener);
     return this;
   }
 
-  off(_event: "status", listener: (status: Status) => void): this {
-    this.#status.off("change", listener);
+  off<Name extends keyof PublisherEvents>(event: Name, listener: PublisherEvents[Name]): this {
+    this.#events.off(event, listener);
     return this;
   }
 
@@ -157,8 +173,10 @@ export class Publisher<
     await Promise.all([this.#sender.close(), this.#inbox.close(), this.#log?.close()]);
   }
 
-  #refuse(error: unknown, events: number): Promise<Receipt> {
-    this.#metrics.failed(error instanceof WarrenError ? error.code : "INVALID_ROOM", events);
+  #refuse(cause: unknown, events: number): Promise<Receipt> {
+    const error = cause instanceof WarrenError ? cause : new WarrenError("INVALID_ROOM", messageOf(cause), { cause });
+    this.#metrics.failed(error.code, events);
+    this.#warnings.dropped(error, this.#events);
     return refusal(error);
   }
 
@@ -201,10 +219,9 @@ export class Publisher<
   }
 
   #warnOnce(code: WarrenError["code"], message: string): void {
-    if (this.#warnings.has(code)) return;
-    this.#warnings.add(code);
-    if (this.#settings.logger === SILENT) process.emitWarning(message, { type: "WarrenWarning", code });
-    else this.#settings.logger.warn({ code }, message);
+    if (this.#disagreements.has(code)) return;
+    this.#disagreements.add(code);
+    this.#warnings.insist(code, message);
   }
 }
 

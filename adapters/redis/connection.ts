@@ -1,6 +1,6 @@
 import { Redis } from "ioredis";
-import { messageOf } from "../wire/errors";
-import type { Logger } from "../wire/logger";
+import { messageOf } from "../base/errors";
+import type { Logger } from "../base/logger";
 
 export const COMMAND_TIMEOUT_MS = 1000;
 const CONNECT_TIMEOUT_MS = 3000;

@@ -12,7 +12,7 @@
  */
 
 /** A log's bookkeeping: its head, the head and the time at its last trim, bytes since, and how long a fill took. */
-export const BOOKKEEPING_FILL_MS_OFFSET = 32;
+export const BOOKKEEPING_OFFSETS = { trimmedAt: 16, fillMs: 32 };
 
 const PRELUDE = `
 local prefix = ARGV[1]

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
-import { messageOf } from "../wire/errors";
-import type { Logger } from "../wire/logger";
+import { messageOf } from "../base/errors";
+import type { Logger } from "../base/logger";
 import type { PresenceStore } from "./presence-store";
 
 const CHANGES_PER_WRITE = 500;

@@ -1,4 +1,4 @@
-import { WarrenError } from "../wire/errors";
+import { WarrenError } from "../base/errors";
 import { COUNT, LIST, SWEEP, WRITE } from "./presence-scripts";
 import { RedisStore, type StoreOptions } from "./store";
 
@@ -30,7 +30,7 @@ export interface Presence {
   close(): Promise<void>;
 }
 
-export const DEFAULT_PAGE_SIZE = 100;
+const DEFAULT_PAGE_SIZE = 100;
 export const MAX_PAGE_SIZE = 1000;
 
 /** Reads presence from a backend. Workers record it with `attachPresence`. */

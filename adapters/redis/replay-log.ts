@@ -1,6 +1,6 @@
 import type { Redis } from "ioredis";
 import type { Key } from "../routing/keys";
-import { messageOf, WarrenError } from "../wire/errors";
+import { messageOf, WarrenError } from "../base/errors";
 import {
   decodeEntry,
   type EntryDraft,
@@ -9,10 +9,10 @@ import {
   type LogName,
   type LogWriter,
 } from "../wire/log-entry";
-import type { Logger } from "../wire/logger";
-import { Deferred, within } from "../wire/promises";
+import type { Logger } from "../base/logger";
+import { Deferred, within } from "../base/promises";
 import { COMMAND_TIMEOUT_MS, connectRedis, keyPrefix } from "./connection";
-import { APPEND, BOOKKEEPING_FILL_MS_OFFSET, READ } from "./log-scripts";
+import { APPEND, BOOKKEEPING_OFFSETS, READ } from "./log-scripts";
 
 export interface LogSettings {
   readonly redisUrl: string | undefined;
@@ -138,9 +138,9 @@ export class ReplayLog implements LogWriter, LogReader {
     const books = await this.call(() => this.redis.hmgetBuffer(`${this.prefix}state`, ...keys.map(String)));
     return Math.min(
       ...books.map((packed) => {
-        const fillMs = packed?.readDoubleLE(BOOKKEEPING_FILL_MS_OFFSET);
+        const fillMs = packed?.readDoubleLE(BOOKKEEPING_OFFSETS.fillMs);
         // The half that is filling now has already lasted this long, so a burst that is over stops counting.
-        const ageMs = Date.now() - (packed?.readDoubleLE(16) ?? 0);
+        const ageMs = Date.now() - (packed?.readDoubleLE(BOOKKEEPING_OFFSETS.trimmedAt) ?? 0);
         return fillMs && ageMs < this.settings.logMaxAgeMs ? Math.max(fillMs, ageMs) / 1000 : Infinity;
       }),
     );

@@ -1,8 +1,9 @@
 import type { Redis } from "ioredis";
 import { once } from "node:events";
-import { messageOf, WarrenError } from "../wire/errors";
-import { type Logger, SILENT } from "../wire/logger";
-import { within } from "../wire/promises";
+import { messageOf, WarrenError } from "../base/errors";
+import { type Logger, SILENT } from "../base/logger";
+import { checkUrl } from "../base/option-checks";
+import { within } from "../base/promises";
 import { COMMAND_TIMEOUT_MS, connectRedis, keyPrefix } from "./connection";
 
 export interface StoreOptions {
@@ -23,11 +24,8 @@ export class RedisStore {
     private readonly feature: string,
     { redisUrl, exchange = "warren", logger = SILENT }: StoreOptions,
   ) {
-    if (typeof redisUrl !== "string" || !/^rediss?:\/\//i.test(redisUrl) || !URL.canParse(redisUrl)) {
-      throw new WarrenError("INVALID_OPTION", `Expected "redisUrl" to be a redis:// or rediss:// URL, for ${feature}`);
-    }
     this.prefix = `${keyPrefix(exchange)}${feature}:`;
-    this.redis = connectRedis(redisUrl, logger);
+    this.redis = connectRedis(checkUrl("redisUrl", redisUrl, "redis"), logger);
     this.started = within(COMMAND_TIMEOUT_MS, once(this.redis, "ready"));
   }
 

@@ -3,10 +3,10 @@ import { EVERYONE, KEY_COUNT, keyOfTenant, type Key } from "./keys";
 /** Names a room's tenant. `null` sends the room's events to every worker. It must agree in every process. */
 export type TenantOf = (room: string) => string | null;
 
-export const tenantBeforeSlash: TenantOf = (room) => {
+export function tenantBeforeSlash(room: string): string {
   const slash = room.indexOf("/");
   return slash === -1 ? room : room.slice(0, slash);
-};
+}
 
 /** Socket.IO's 20-character id. A Socket.IO 2 client's also has its namespace and its worker's name in front. */
 const SOCKET_ID = /^(?:\/[^#]*#)?(?:[\w-]{1,63}\.)?[\w-]{20}$/;

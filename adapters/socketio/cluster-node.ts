@@ -1,14 +1,14 @@
 import { EventEmitter } from "node:events";
 import { hostname } from "node:os";
-import { gauge } from "../amqp/metrics";
+import { gauge } from "../base/metrics";
 import { CombinedStatus, type Status } from "../amqp/status";
 import { ReplayLog } from "../redis/replay-log";
 import { EVERYONE, nameOfKey } from "../routing/keys";
 import { newSenderId } from "../wire/batch";
-import { messageOf, WarrenError } from "../wire/errors";
+import { messageOf, WarrenError } from "../base/errors";
 import type { WorkerReport } from "../wire/heartbeat";
-import { SILENT } from "../wire/logger";
-import { within } from "../wire/promises";
+import { within } from "../base/promises";
+import { Warnings } from "../base/warnings";
 import type { WireRecord } from "../wire/record";
 import { Laggards } from "./delivery/laggards";
 import { Writer } from "./delivery/writer";
@@ -49,8 +49,6 @@ export interface Local {
 
 const CLOSE_FLUSH_MS = 2000;
 const GOODBYE_MS = 250;
-/** A flood of bad messages must not become a flood of log lines. */
-const REPEAT_WARNING_MS = 5000;
 
 /** One worker's place in the cluster, which all of its namespaces share. It builds the parts and connects them. */
 export class ClusterNode extends EventEmitter<AdapterEvents> {
@@ -66,7 +64,7 @@ export class ClusterNode extends EventEmitter<AdapterEvents> {
   readonly questions: Questions;
   readonly traffic: Traffic;
   readonly #description: Description = { name: hostname(), draining: false, away: 0, legacy: 0 };
-  readonly #warnedAt = new Map<string, number>();
+  readonly #warnings: Warnings;
 
   constructor(
     readonly settings: AdapterSettings,
@@ -74,11 +72,12 @@ export class ClusterNode extends EventEmitter<AdapterEvents> {
   ) {
     super();
     const { id } = this;
+    this.#warnings = new Warnings(settings.logger);
     const counters = (this.counters = createCounters(settings.registry));
     const log = (this.log = ReplayLog.open(settings, id));
     const laggards = new Laggards(settings.maxBacklogBytes, (backlogBytes) => {
       counters.evictions.inc();
-      this.#warn("SLOW_CLIENT", `Disconnected a client that was ${backlogBytes} bytes behind`);
+      this.#warnings.log("SLOW_CLIENT", `Disconnected a client that was ${backlogBytes} bytes behind`);
     });
     this.writer = new Writer(settings.flushIntervalMs, laggards, counters);
     this.questions = new Questions(settings.cell);
@@ -87,7 +86,7 @@ export class ClusterNode extends EventEmitter<AdapterEvents> {
       id,
       counters,
       dispatch: (record, sender, stamp) => local.dispatch(record, sender, stamp),
-      failed: (error) => this.#rejected(error),
+      failed: (error) => (error instanceof WarrenError ? this.#rejected(error) : this.#listenerFailed(error)),
       epochChanged: () => local.epochChanged(),
       mustWait: () => this.writer.saturated,
     });
@@ -96,7 +95,7 @@ export class ClusterNode extends EventEmitter<AdapterEvents> {
       log,
       destinationOf: (key) => this.pulse.roster.destinationOf(key),
       status: (status) => this.#setStatus("send", status),
-      dropped: (error) => this.#dropped(error),
+      dropped: (error) => this.#warnings.dropped(error, this),
     });
     this.downlink = new Downlink(settings, {
       id,
@@ -191,23 +190,13 @@ export class ClusterNode extends EventEmitter<AdapterEvents> {
   #rejected(error: unknown): void {
     const code = error instanceof WarrenError ? error.code : "MALFORMED_MESSAGE";
     this.counters.dropped.inc({ reason: code.toLowerCase().replaceAll("_", "-") });
-    this.#warn(code, `Dropped a message from the broker: ${messageOf(error)}`);
+    this.#warnings.log(code, `Dropped a message from the broker: ${messageOf(error)}`);
   }
 
-  #dropped(error: WarrenError): void {
-    const heard = this.emit("dropped", error);
-    const message = `Dropped what this worker emitted: ${error.message}`;
-    if (this.#warn(error.code, message) && !heard && this.settings.logger === SILENT) {
-      process.emitWarning(message, { type: "WarrenWarning", code: error.code });
-    }
-  }
-
-  #warn(code: string, message: string): boolean {
-    const now = performance.now();
-    if (now - (this.#warnedAt.get(code) ?? -Infinity) < REPEAT_WARNING_MS) return false;
-    this.#warnedAt.set(code, now);
-    this.settings.logger.warn({ code }, message);
-    return true;
+  #listenerFailed(error: unknown): void {
+    this.counters.dropped.inc({ reason: "listener-failed" });
+    const trace = error instanceof Error ? error.stack : messageOf(error);
+    this.#warnings.insist("LISTENER_FAILED", `An exception cut short another process's event or command: ${trace}`);
   }
 
   #registerGauges(): void {

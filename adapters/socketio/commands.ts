@@ -1,7 +1,7 @@
 import type { Socket } from "socket.io";
 import { PacketType, type Packet } from "socket.io-parser";
 import { decodeCommand, type Command, type Question } from "../wire/command";
-import { malformed } from "../wire/errors";
+import { malformed } from "../base/errors";
 import { decodePayload } from "../wire/payload";
 import type { WireRecord } from "../wire/record";
 import type { ClusterNode } from "./cluster-node";

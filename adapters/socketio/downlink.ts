@@ -7,7 +7,7 @@ import { decodeBatch, isBatch, type Sequence } from "../wire/batch";
 import { decodeHeartbeat, HEARTBEAT_KEY, type Heartbeat } from "../wire/heartbeat";
 import { parseJsonEvents } from "../wire/json-event";
 import { jsonPayload } from "../wire/payload";
-import { within } from "../wire/promises";
+import { within } from "../base/promises";
 import { Flag, type WireRecord } from "../wire/record";
 import type { GapReason } from "./gap";
 import type { Arrival, Intake } from "./intake";

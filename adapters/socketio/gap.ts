@@ -1,7 +1,8 @@
 import { jsonPayload, type Payload } from "../wire/payload";
 
 /** Why sockets may have missed events. */
-export type GapReason = "broker-outage" | "queue-overflow" | "sender-overflow" | "log-incomplete";
+export const GAP_REASONS = ["broker-outage", "queue-overflow", "sender-overflow", "log-incomplete"] as const;
+export type GapReason = (typeof GAP_REASONS)[number];
 
 /** The event that tells a client so. */
 export function gapEvent(reason: GapReason): Payload {

@@ -1,5 +1,6 @@
 import { Histogram, type Registry } from "prom-client";
-import { counter } from "../amqp/metrics";
+import { counter } from "../base/metrics";
+import { GAP_REASONS } from "./gap";
 
 const LATENCY_BUCKETS_SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10];
 
@@ -7,6 +8,9 @@ const LATENCY_BUCKETS_SECONDS = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0
 export function createCounters(registry: Registry | undefined) {
   const name = "warren_delivery_latency_seconds";
   const help = "From the emit of a batch's first event until this worker has handed the batch to its sockets";
+  const gaps = counter(registry, "warren_gaps_total", "Times that sockets were told of possible loss", ["reason"]);
+  // Prometheus sees no increase in a series that first appears at 1.
+  for (const reason of GAP_REASONS) gaps.inc({ reason }, 0);
   return {
     messages: counter(registry, "warren_messages_received_total", "Broker messages with events or commands"),
     received: counter(registry, "warren_events_received_total", "Events received from other processes"),
@@ -15,9 +19,7 @@ export function createCounters(registry: Registry | undefined) {
     binds: counter(registry, "warren_binds_total", "Prefix keys bound"),
     unbinds: counter(registry, "warren_unbinds_total", "Prefix keys unbound"),
     dropped: counter(registry, "warren_dropped_total", "Messages and events dropped on the way in", ["reason"]),
-    gaps: counter(registry, "warren_gaps_total", "Times that sockets were told they may have missed events", [
-      "reason",
-    ]),
+    gaps,
     evictions: counter(registry, "warren_evictions_total", "Clients disconnected for not keeping up"),
     recoveries: counter(registry, "warren_recoveries_total", "Attempts to resume a session", ["result"]),
     latency:

@@ -4,9 +4,9 @@ import type { Packet } from "socket.io-parser";
 import { EVERYONE, type Key } from "../routing/keys";
 import { looksLikeSocketId } from "../routing/router";
 import type { Command } from "../wire/command";
-import { WarrenError } from "../wire/errors";
+import { WarrenError } from "../base/errors";
 import { MAX_ARGUMENTS } from "../wire/json-event-schema";
-import { checkRooms, type Limits } from "../wire/limits";
+import { checkRooms, NO_PAYLOAD_LIMITS } from "../wire/limits";
 import { encodePayload, type Payload } from "../wire/payload";
 import { Flag, NO_ROOMS, type Target } from "../wire/record";
 import { Audience } from "./audience";
@@ -24,8 +24,6 @@ export class NamespaceAdapter extends Adapter {
   readonly dialect: Dialect;
   /** The key that each room holds. A socket's own room, and a room without a tenant, hold none. */
   readonly #keys = new Map<string, Key>();
-  /** What never leaves this worker is held to no size, as with the in-memory adapter. */
-  readonly #localLimits: Limits;
 
   constructor(
     nsp: Namespace,
@@ -36,7 +34,6 @@ export class NamespaceAdapter extends Adapter {
     super(nsp);
     this.audience = new Audience(nsp, this);
     this.dialect = new Dialect(nsp.name, nsp.server._opts.parser as Dialect["parser"]);
-    this.#localLimits = { ...node.settings.limits, maxPayloadBytes: Infinity, maxPayloadDepth: 1000 };
     this.on("create-room", (room: string) => this.#retain(room));
     this.on("delete-room", (room: string) => this.#release(room));
     this.on("join-room", (room: string, id: string) => {
@@ -218,7 +215,8 @@ export class NamespaceAdapter extends Adapter {
       if (this.recovery && data.length - 1 > MAX_ARGUMENTS) {
         throw new WarrenError("INVALID_EVENT", `With its offset, an event takes at most ${MAX_ARGUMENTS} arguments`);
       }
-      return encodePayload(data, this.nsp.name, staysHere ? this.#localLimits : limits, this.dialect.parser);
+      // What never leaves this worker is held to no size, as with the in-memory adapter.
+      return encodePayload(data, this.nsp.name, staysHere ? NO_PAYLOAD_LIMITS : limits, this.dialect.parser);
     } catch (error) {
       this.node.uplink.refuse(error);
       return undefined;

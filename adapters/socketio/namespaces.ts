@@ -1,5 +1,5 @@
 import type { Namespace, Server } from "socket.io";
-import { invalid } from "../amqp/options";
+import { invalid } from "../base/option-checks";
 import { Kind } from "../wire/payload";
 import { Flag, NO_ROOMS, type WireRecord } from "../wire/record";
 import { ClusterNode, type Local } from "./cluster-node";

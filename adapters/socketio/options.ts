@@ -1,12 +1,5 @@
-import {
-  amount,
-  duration,
-  invalid,
-  MIB,
-  resolveSettings,
-  type ConnectionOptions,
-  type Settings,
-} from "../amqp/options";
+import { MIB, resolveSettings, type ConnectionOptions, type Settings } from "../amqp/options";
+import { amount, duration, invalid } from "../base/option-checks";
 
 export interface AdapterOptions extends ConnectionOptions {
   /** How long a key stays bound after its last room has gone. Default 20,000. */

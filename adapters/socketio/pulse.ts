@@ -2,7 +2,7 @@ import { workerKey, type Sender } from "../amqp/broker";
 import { HEARTBEAT_INTERVAL_MS, Roster, UNHEARD_BEATS_TO_DEAF } from "../amqp/roster";
 import { encodeBatch } from "../wire/batch";
 import { encodeHeartbeat, HEARTBEAT_KEY, type Heartbeat, type WorkerReport } from "../wire/heartbeat";
-import { Deferred } from "../wire/promises";
+import { Deferred } from "../base/promises";
 
 export interface PulseParts {
   id: string;

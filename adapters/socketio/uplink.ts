@@ -1,13 +1,13 @@
 import type { Route } from "../amqp/batcher";
 import { workerKey, type Sender } from "../amqp/broker";
-import { OutboxMetrics } from "../amqp/metrics";
+import { OutboxMetrics } from "../amqp/outbox-metrics";
 import { Outbox } from "../amqp/outbox";
 import type { Status } from "../amqp/status";
 import type { ReplayLog } from "../redis/replay-log";
 import { EVERYONE, type Key } from "../routing/keys";
 import { TO_EVERYONE } from "../routing/router";
 import { encodeCommand, type Command } from "../wire/command";
-import { messageOf, WarrenError } from "../wire/errors";
+import { messageOf, WarrenError } from "../base/errors";
 import type { Payload } from "../wire/payload";
 import { Flag, NO_ROOMS, RecordEncoder, type Target } from "../wire/record";
 import type { AdapterSettings } from "./options";
@@ -67,7 +67,8 @@ export class Uplink {
       if (!(flags & Flag.Transient)) this.loggedSerial = this.outbox.serial;
       return true;
     } catch (error) {
-      if (!(flags & Flag.Transient)) this.#noteLoss();
+      // An emit after `close()` comes too late to be promised, and must not fail the recoveries of a whole deploy.
+      if (!(flags & Flag.Transient) && !this.outbox.closing) this.#noteLoss();
       this.refuse(error);
       return false;
     }

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { fingerprint32 } from "farmhash";
 import { KEY_COUNT, type Key } from "../routing/keys";
-import { checkVersion, malformed } from "./errors";
+import { checkVersion, malformed } from "../base/errors";
 import { decodeRecord, endOfRecord, type WireRecord } from "./record";
 
 /** Where a batch stands in the replay log. */

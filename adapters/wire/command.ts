@@ -1,5 +1,5 @@
 import { PacketType } from "socket.io-parser";
-import { malformed, messageOf, WarrenError } from "./errors";
+import { malformed, messageOf, WarrenError } from "../base/errors";
 import { decodePayload, encodePacket, joinParts, Kind, STANDARD_PARSER, type Payload } from "./payload";
 
 /** Names a question, so that its answers find their way back. Only workers of the asker's cell answer. */

@@ -1,4 +1,4 @@
-import { checkVersion, malformed } from "./errors";
+import { checkVersion, malformed } from "../base/errors";
 
 /** What a worker tells its peers and the publishers about itself. */
 export interface WorkerReport {

@@ -1,4 +1,4 @@
-import { type ErrorCode, WarrenError } from "./errors";
+import { type ErrorCode, WarrenError } from "../base/errors";
 import { JSON_EVENT_SCHEMA, MAX_ARGUMENTS, NAMESPACE_PATTERN, RESERVED_EVENTS } from "./json-event-schema";
 import { eachElement, eachMember, type Span } from "./json-spans";
 import { jsonText, parseJsonText } from "./json-text";

@@ -1,5 +1,5 @@
 import { isUtf8 } from "node:buffer";
-import { messageOf, WarrenError } from "./errors";
+import { messageOf, WarrenError } from "../base/errors";
 import { spanAt } from "./json-spans";
 import { checkTextSize, type Limits, tooDeep } from "./limits";
 

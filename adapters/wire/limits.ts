@@ -1,4 +1,4 @@
-import { WarrenError } from "./errors";
+import { WarrenError } from "../base/errors";
 
 /** Bounds on one event. The sender checks them, and so does a worker for plain JSON from the exchange. */
 export interface Limits {
@@ -17,6 +17,17 @@ export const DEFAULT_LIMITS: Readonly<Limits> = {
   maxPayloadDepth: 64,
   maxRoomLength: 512,
   maxRoomsPerEvent: 10_000,
+};
+
+/** The most that `maxPayloadBytes` can be. It leaves room for an event's rooms below RabbitMQ's 16 MiB for a message. */
+export const LARGEST_PAYLOAD_BYTES = 8 * 1024 * 1024;
+/** The most that `maxPayloadDepth` can be, well short of what overflows the stack. */
+export const DEEPEST_PAYLOAD = 1000;
+/** For an event that is held to no size here. */
+export const NO_PAYLOAD_LIMITS: Readonly<Limits> = {
+  ...DEFAULT_LIMITS,
+  maxPayloadBytes: Infinity,
+  maxPayloadDepth: DEEPEST_PAYLOAD,
 };
 
 /** UTF-8 takes at most three bytes for one UTF-16 unit. */

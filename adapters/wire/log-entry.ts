@@ -1,6 +1,6 @@
 import type { Key } from "../routing/keys";
 import { SENDER_BYTES, type Sequence } from "./batch";
-import { checkVersion } from "./errors";
+import { checkVersion } from "../base/errors";
 import { decodeRecord, endOfRecord, type WireRecord } from "./record";
 
 /** A key's log, or the private log of the session with this id. */

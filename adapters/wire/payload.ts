@@ -1,5 +1,5 @@
 import { Decoder, Encoder, PacketType, type Packet } from "socket.io-parser";
-import { malformed, messageOf, WarrenError } from "./errors";
+import { malformed, messageOf, WarrenError } from "../base/errors";
 import { checkPayloadSize, checkTextSize, tooDeep, type Limits } from "./limits";
 
 /** How a record's body is encoded. */
@@ -38,6 +38,9 @@ class LenientDecoder extends Decoder {
 }
 
 export const STANDARD_PARSER: Parser = { Encoder, Decoder: LenientDecoder };
+
+/** `conn.protocol` of a Socket.IO 2 client. */
+export const SOCKET_IO_2_PROTOCOL = 3;
 
 const PART_HEADER_BYTES = 5;
 

@@ -1,5 +1,5 @@
 import { KEY_COUNT, type Key } from "../routing/keys";
-import { malformed } from "./errors";
+import { malformed } from "../base/errors";
 import { MAX_BYTES_PER_UNIT } from "./limits";
 import { Kind, type Payload } from "./payload";
 

@@ -1,5 +1,5 @@
 import type { Key } from "../routing/keys";
-import { checkVersion } from "./errors";
+import { checkVersion } from "../base/errors";
 import type { Position } from "./position";
 
 /** A time that a socket spent in a room. */

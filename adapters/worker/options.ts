@@ -1,7 +1,7 @@
 import type { Registry } from "prom-client";
-import { WarrenError } from "../wire/errors";
+import { invalid } from "../base/option-checks";
 import { DEFAULT_LIMITS } from "../wire/limits";
-import type { Logger } from "../wire/logger";
+import type { Logger } from "../base/logger";
 
 export interface WorkerOptions {
   /** The name that NGINX knows this worker by: up to 63 letters, digits, `_` and `-`. */
@@ -47,16 +47,16 @@ export type ResolvedWorkerOptions = WorkerOptions & typeof DEFAULT_NUMBERS;
 
 export function resolveWorkerOptions(options: WorkerOptions): ResolvedWorkerOptions {
   if (typeof options?.name !== "string" || !WORKER_NAME.test(options.name)) {
-    throw new WarrenError("INVALID_OPTION", 'The option "name" must be 1 to 63 letters, digits, _ and -');
+    throw invalid("name", "1 to 63 letters, digits, _ and -");
   }
   if (options.returnHome !== undefined && typeof options.returnHome !== "boolean") {
-    throw new WarrenError("INVALID_OPTION", 'The option "returnHome" must be true or false');
+    throw invalid("returnHome", "true or false");
   }
   const numbers = { ...DEFAULT_NUMBERS };
   for (const name of Object.keys(numbers) as (keyof typeof numbers)[]) {
     numbers[name] = options[name] ?? numbers[name];
     if (typeof numbers[name] !== "number" || !(numbers[name] >= 1)) {
-      throw new WarrenError("INVALID_OPTION", `The option "${name}" must be a number of at least 1`);
+      throw invalid(name, "a number of at least 1");
     }
   }
   return { ...options, ...numbers };

@@ -1,4 +1,4 @@
-import { WarrenError } from "../wire/errors";
+import { invalid } from "../base/option-checks";
 
 /** `scheme://host[:port]`, where the host may start with `*.`; or `*` alone. */
 export const ORIGIN_PATTERN = /^(?:\*|[a-z][a-z\d+.-]*:\/\/(?:\*\.)?[^\s/*?#@]+\/?)$/i;
@@ -6,7 +6,7 @@ export const ORIGIN_PATTERN = /^(?:\*|[a-z][a-z\d+.-]*:\/\/(?:\*\.)?[^\s/*?#@]+\
 /** A request with no `Origin` is allowed: it does not come from another site's page. */
 export function originFilter(allowed: readonly string[] = ["*"]): (origin: string | undefined) => boolean {
   if (!Array.isArray(allowed) || !allowed.every((entry) => ORIGIN_PATTERN.test(String(entry)))) {
-    throw new WarrenError("INVALID_OPTION", 'The option "allowedOrigins" must list origins like "https://example.com"');
+    throw invalid("allowedOrigins", 'a list of origins like "https://example.com"');
   }
   const patterns = allowed.map((entry: string) => asBrowsersSendIt(entry).split("*") as [string, string?]);
   return (origin) =>

@@ -2,8 +2,8 @@ import type { Namespace, Server, Socket } from "socket.io";
 import { PresenceLease } from "../redis/presence-lease";
 import { claimOf, type Presence, PresenceStore } from "../redis/presence-store";
 import type { StoreOptions } from "../redis/store";
-import { WarrenError } from "../wire/errors";
-import { SILENT } from "../wire/logger";
+import { SILENT } from "../base/logger";
+import { duration } from "../base/option-checks";
 
 export interface PresenceOptions extends StoreOptions {
   /** Whose socket this is, asked once when it connects. Default `socket.data.user`. With none, only the socket counts. */
@@ -20,10 +20,8 @@ const MIN_LEASE_MS = 1000;
  * this server's own earlier joins and leaves. Sockets never wait for Redis. Call `close()` after `io.close()`.
  */
 export function attachPresence(io: Server, options: PresenceOptions): Presence {
-  const { userOf = userInData, leaseMs = DEFAULT_LEASE_MS, logger = SILENT } = options;
-  if (!Number.isInteger(leaseMs) || leaseMs < MIN_LEASE_MS) {
-    throw new WarrenError("INVALID_OPTION", `Expected "leaseMs" to be an integer of at least ${MIN_LEASE_MS}`);
-  }
+  const { userOf = userInData, logger = SILENT } = options;
+  const leaseMs = duration("leaseMs", options.leaseMs, DEFAULT_LEASE_MS, MIN_LEASE_MS);
   const store = new PresenceStore(options);
   const lease = new PresenceLease(store, leaseMs, logger);
   const users = new WeakMap<Socket, string | null>();
@@ -31,12 +29,13 @@ export function attachPresence(io: Server, options: PresenceOptions): Presence {
   /** A socket that is still in middleware is not present yet, and its id room is no room that anyone asks about. */
   function record(socket: Socket | undefined, room: string, isMember: boolean): void {
     const user = socket && users.get(socket);
-    if (!socket || user === undefined || room === socket.id) return;
+    if (!socket || user === undefined || room === socket.id || !isName(room)) return;
     lease.set(claimOf(socket.nsp.name, room, { id: socket.id, user }), isMember);
   }
 
   function admit(socket: Socket): void {
-    users.set(socket, userOf(socket)?.toString() ?? null);
+    const user = userOf(socket);
+    users.set(socket, isName(user) ? String(user) : null);
     for (const room of socket.rooms) record(socket, room, true);
   }
 
@@ -58,7 +57,11 @@ export function attachPresence(io: Server, options: PresenceOptions): Presence {
   };
 }
 
-function userInData(socket: Socket): string | number | undefined {
-  const user = (socket.data as { user?: unknown } | undefined)?.user;
-  return typeof user === "string" || typeof user === "number" ? user : undefined;
+function userInData(socket: Socket): unknown {
+  return (socket.data as { user?: unknown } | undefined)?.user;
+}
+
+/** Rooms and users often come from clients, and Socket.IO takes any value for a room. */
+function isName(value: unknown): value is string | number {
+  return typeof value === "string" || typeof value === "number";
 }

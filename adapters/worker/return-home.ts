@@ -1,6 +1,6 @@
 import type { IncomingMessage } from "node:http";
 import type { WorkerReport } from "../wire/heartbeat";
-import type { Logger } from "../wire/logger";
+import type { Logger } from "../base/logger";
 import type { Connection } from "./connections";
 import { BOUNCE_WINDOW_MS, HomewardRoute } from "./homeward-route";
 

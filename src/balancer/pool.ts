@@ -1,4 +1,6 @@
 import { isIPv6 } from "node:net";
+import { WORKER_NAME } from "../../adapters/worker/options";
+import { MAX_PORT } from "../settings/values";
 
 export interface WorkerAddress {
   /** The worker's `WORKER_NAME`. */
@@ -7,9 +9,7 @@ export interface WorkerAddress {
   port: number;
 }
 
-const WORKER_NAME = /^[A-Za-z0-9_-]{1,63}$/;
 const HOST_NAME = /^\w[\w.-]*$/;
-const MAX_PORT = 65_535;
 
 /** `host:port`, as NGINX wants it. */
 export function addressOf({ host, port }: Omit<WorkerAddress, "name">): string {

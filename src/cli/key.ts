@@ -1,4 +1,5 @@
 import { Command } from "commander";
+import { tenantBeforeSlash } from "../../adapters/routing/router";
 import { affinityPath, routingKey } from "../../adapters/routing/routing-key";
 
 export function keyCommand(): Command {
@@ -9,7 +10,7 @@ export function keyCommand(): Command {
     .option("--json", "print the tenant, key and path as one line of JSON")
     .action((rooms: string[], options: { path?: boolean; json?: boolean }) => {
       for (const room of rooms) {
-        const [tenant = ""] = room.split("/");
+        const tenant = tenantBeforeSlash(room);
         const place = { tenant, key: routingKey(tenant), path: affinityPath(tenant) };
         console.log(options.json ? JSON.stringify(place) : options.path ? place.path : place.key);
       }

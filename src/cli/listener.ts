@@ -1,5 +1,6 @@
 import { decodeJwt } from "jose";
 import { io, type Socket } from "socket.io-client";
+import { tenantBeforeSlash } from "../../adapters/routing/router";
 import { affinityPath } from "../../adapters/routing/routing-key";
 import { readSigningSettings } from "../settings/tokens";
 import { signToken } from "../tokens/token";
@@ -36,7 +37,7 @@ function given(token: string, rooms: string[]) {
 }
 
 async function signed(rooms: string[]) {
-  const tenant = rooms[0]?.split("/")[0];
+  const tenant = tenantBeforeSlash(rooms[0] ?? "");
   if (!tenant) throw new Error("Expected a room, such as acme/news, or --token");
 
   const names = namesUnder(tenant, rooms);

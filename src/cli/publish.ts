@@ -1,11 +1,8 @@
 import { Command } from "commander";
 import { buffer } from "node:stream/consumers";
 import { checkJson } from "../../adapters/wire/json-text";
-import { DEFAULT_LIMITS } from "../../adapters/wire/limits";
+import { NO_PAYLOAD_LIMITS } from "../../adapters/wire/limits";
 import { callGateway, GATEWAY_OPTION } from "./gateway-client";
-
-/** The gateway has the real limits. */
-const NO_LIMITS = { ...DEFAULT_LIMITS, maxPayloadBytes: Infinity, maxPayloadDepth: 1000 };
 
 export function publishCommand(): Command {
   return new Command("publish")
@@ -27,7 +24,7 @@ async function bodyOf(words: string[], everyone = false): Promise<string> {
 
   const head = JSON.stringify({ ...(everyone ? { everyone } : { rooms: [words[0]] }), event });
   if (json === undefined) return head;
-  // Spliced in as text: parsing it would round large integers.
-  const data = checkJson(json === "-" ? await buffer(process.stdin) : json, NO_LIMITS);
+  // Spliced in as text: parsing it would round large integers. The gateway has the real limits.
+  const data = checkJson(json === "-" ? await buffer(process.stdin) : json, NO_PAYLOAD_LIMITS);
   return `${head.slice(0, -1)},"data":${data}}`;
 }

@@ -1,8 +1,9 @@
 import { collectDefaultMetrics, Registry } from "prom-client";
 import { createPublisher, type MemoryBus, type Publisher, type Status } from "../../adapters";
+import { DEFAULT_PUBLISH_TIMEOUT_MS } from "../../adapters/amqp/options";
 import { createPresence } from "../../adapters/redis/presence-store";
 import { createRevocations } from "../../adapters/redis/revocations";
-import type { Logger } from "../../adapters/wire/logger";
+import type { Logger } from "../../adapters/base/logger";
 import { Bridge } from "./bridge/bridge";
 import { survey } from "./cluster/survey";
 import type { ClusterView } from "./cluster/view";
@@ -18,7 +19,6 @@ import { createMetrics, observe } from "./metrics";
 import type { GatewaySettings } from "./settings";
 
 const MAX_IDEMPOTENCY_KEYS_IN_MEMORY = 100_000;
-const DEFAULT_PUBLISH_TIMEOUT_MS = 30_000;
 
 export interface Gateway {
   port: number;

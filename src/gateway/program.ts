@@ -1,5 +1,5 @@
 import { type Environment, SettingsError } from "../settings/environment";
-import { createLogger } from "../settings/program";
+import { createLogger } from "../program/logger";
 import { startGateway } from "./gateway";
 import { readGatewaySettings } from "./settings";
 

@@ -2,18 +2,18 @@ import type { Logger } from "pino";
 import type { Event } from "socket.io";
 import { ClientError, failureOf, INTERNAL_FAILURE, type ClientSocket } from "./client";
 import type { Inbound } from "./inbound";
-import type { Sessions } from "./sessions";
+import type { Grants } from "./grants";
 
 /** Returns the `connection` listener that answers every event of a client with `{ ok }`, if it asked for an ack. */
-export function answerClientEvents(sessions: Sessions, inbound: Inbound | undefined, logger: Logger) {
+export function answerClientEvents(grants: Grants, inbound: Inbound | undefined, logger: Logger) {
   async function handle(socket: ClientSocket, name: unknown, args: unknown[]): Promise<void> {
     switch (name) {
       case "subscribe":
-        return sessions.subscribe(socket, args[0]);
+        return grants.subscribe(socket, args[0]);
       case "unsubscribe":
-        return sessions.unsubscribe(socket, args[0]);
+        return grants.unsubscribe(socket, args[0]);
       case "warren:token":
-        return sessions.refresh(socket, args[0]);
+        return grants.refresh(socket, args[0]);
       default:
         throw new ClientError("EVENT_NOT_ALLOWED", "This worker does not accept an event of that name");
     }

@@ -1,14 +1,13 @@
 import type { Logger } from "pino";
 import { Counter, type Registry } from "prom-client";
 import type { ExtendedError } from "socket.io";
+import { SOCKET_IO_2_PROTOCOL } from "../../adapters/wire/payload";
 import { failureOf, INTERNAL_FAILURE, type ClientSocket } from "./client";
-import type { Sessions } from "./sessions";
+import type { Grants } from "./grants";
 import { assignSocketId } from "./socket-id";
 
-const SOCKET_IO_2_PROTOCOL = 3;
-
 /** The middleware that every socket passes, a resumed one too, before anything is sent to it. */
-export function authenticateSockets(sessions: Sessions, logger: Logger, registry: Registry) {
+export function authenticateSockets(grants: Grants, logger: Logger, registry: Registry) {
   const failures = new Counter({
     name: "warren_auth_failures_total",
     help: "Sockets refused when they connected",
@@ -18,7 +17,7 @@ export function authenticateSockets(sessions: Sessions, logger: Logger, registry
 
   return (socket: ClientSocket, next: (error?: ExtendedError) => void): void => {
     if (!socket.recovered) assignSocketId(socket);
-    sessions.open(socket, takeToken(socket)).then(
+    grants.open(socket, takeToken(socket)).then(
       () => next(),
       (error: unknown) => {
         const failure = failureOf(error);

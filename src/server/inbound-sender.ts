@@ -1,7 +1,7 @@
 import type { ConfirmChannel, Message } from "amqplib";
 import { randomBytes } from "node:crypto";
-import { Link, type LinkOptions, type Session } from "../../adapters/amqp/link";
-import { within } from "../../adapters/wire/promises";
+import { Link, type LinkOptions, type LinkSession } from "../../adapters/amqp/link";
+import { within } from "../../adapters/base/promises";
 
 export type Outcome = { ok: true } | { ok: false; code: string; message: string };
 
@@ -71,9 +71,9 @@ export class InboundSender {
     await this.link.close();
   }
 
-  private async open(session: Session): Promise<void> {
+  private async open(session: LinkSession): Promise<void> {
     const channel = await session.confirmChannel();
-    await channel.assertExchange(this.exchange, "topic", { durable: true });
+    await session.expect(channel.assertExchange(this.exchange, "topic", { durable: true }));
     // The broker returns an unroutable message before it confirms it.
     channel.on("return", ({ properties }: Message) => {
       const entry = this.unconfirmed.get(properties.messageId as string);

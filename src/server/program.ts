@@ -1,7 +1,7 @@
 import { createMemoryBus } from "../../adapters";
-import { WarrenError } from "../../adapters/wire/errors";
+import { WarrenError } from "../../adapters/base/errors";
 import { SettingsError, type Environment } from "../settings/environment";
-import { createLogger } from "../settings/program";
+import { createLogger } from "../program/logger";
 import { startServer } from "./server";
 import { readWorkerSettings } from "./settings";
 import { startOwnGateway } from "./standalone";

@@ -6,7 +6,7 @@ import { Server } from "socket.io";
 import { attachWorker, createAdapter, type MemoryBus } from "../../adapters";
 import { createRevocations } from "../../adapters/redis/revocations";
 import { attachPresence } from "../../adapters/worker/presence";
-import { listen } from "../settings/listen";
+import { listen } from "../program/listen";
 import { createTokenVerifier } from "../tokens/token";
 import { createAdminServer } from "./admin";
 import { answerClientEvents } from "./client-events";
@@ -14,7 +14,7 @@ import { closeExpiredSockets } from "./expiry";
 import { authenticateSockets } from "./handshake";
 import { createInbound } from "./inbound";
 import { revocationCheck } from "./revocation";
-import { Sessions } from "./sessions";
+import { Grants } from "./grants";
 import type { WorkerSettings } from "./settings";
 
 export interface RunningServer {
@@ -67,15 +67,15 @@ export async function startServer(
   const revocations = redis && createRevocations(redis);
   const inbound = createInbound(settings.inbound, connection, { logger, registry });
 
-  const sessions = new Sessions({
+  const grants = new Grants({
     verifyToken: createTokenVerifier(settings.tokens),
     isRevoked: revocationCheck(revocations, registry),
     limits: connection.limits,
     maxRoomsPerSocket: settings.maxRoomsPerSocket,
   });
-  io.use(authenticateSockets(sessions, logger, registry));
-  io.on("connection", answerClientEvents(sessions, inbound, logger));
-  closeExpiredSockets(io, sessions, registry);
+  io.use(authenticateSockets(grants, logger, registry));
+  io.on("connection", answerClientEvents(grants, inbound, logger));
+  closeExpiredSockets(io, grants, registry);
 
   const admin = createAdminServer(worker, adapter, registry);
   return {

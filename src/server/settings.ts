@@ -6,11 +6,10 @@ import { connectionSettings, connectionVariables } from "../settings/connection"
 import { readEnvironment, SettingsError, type Environment } from "../settings/environment";
 import { programVariables } from "../settings/program";
 import { tokenSettings, verifyingVariables } from "../settings/tokens";
-import { flag, integer, list, milliseconds, port, text } from "../settings/values";
+import { flag, integer, list, MAX_PORT, milliseconds, port, text } from "../settings/values";
 import { inboundVariables } from "./inbound";
 
 const ADMIN_PORT_OFFSET = 1000;
-const MAX_PORT = 65_535;
 
 const name = () => text().regex(WORKER_NAME, "must be 1 to 63 letters, digits, _ and -");
 
@@ -62,6 +61,9 @@ export function readWorkerSettings(environment: Environment) {
   if (!standalone && values.STANDALONE) throw new SettingsError("STANDALONE=true cannot be combined with AMQP_URL");
   if (!standalone && !values.JWT_SECRET && !values.JWKS_URL) {
     throw new SettingsError("JWT_SECRET or JWKS_URL is required");
+  }
+  if (values.CELL && values.REDIS_URL) {
+    throw new SettingsError("CELL cannot be combined with REDIS_URL: a cell's log would lack the hub's events");
   }
   const madeSecret = standalone && !values.JWT_SECRET && !values.JWKS_URL ? makeSecret() : undefined;
 

@@ -1,6 +1,7 @@
 import { isIPv6 } from "node:net";
 import type { Logger } from "pino";
 import type { MemoryBus } from "../../adapters";
+import { tryIt, type Trial } from "../program/try-it";
 import { unwrap, type Environment } from "../settings/environment";
 import { makeSecret, type WorkerSettings } from "./settings";
 
@@ -31,18 +32,14 @@ function urlOf(host: string, port: number): string {
   return `http://${isIPv6(host) ? `[${host}]` : host}:${port}`;
 }
 
-function welcome(clientUrl: string, gatewayUrl: string, made: Record<string, string>): string {
-  const exports = Object.entries(made).map(([name, value]) => `  export ${name}=${value}\n`);
+function welcome(clientUrl: string, gatewayUrl: string, made: Trial["made"]): string {
   return `
 AMQP_URL is not set, so Warren runs alone in one process, on an in-process bus.
 
   Clients   ${clientUrl}
   Gateway   ${gatewayUrl}
 
-Try it from another terminal:
-
-${exports.join("")}  npx warren listen --url ${clientUrl} acme/news &
-  npx warren publish --gateway ${gatewayUrl} acme/news message '{"text":"hi"}'
+${tryIt({ clientUrl, gatewayUrl, made })}
 
 `;
 }

@@ -1,5 +1,6 @@
 import type { z } from "zod";
-import { DEFAULT_LIMITS } from "../../adapters/wire/limits";
+import { EXCHANGE_NAME } from "../../adapters/amqp/options";
+import { DEEPEST_PAYLOAD, DEFAULT_LIMITS, LARGEST_PAYLOAD_BYTES } from "../../adapters/wire/limits";
 import { SettingsError } from "./environment";
 import { flag, integer, list, milliseconds, oneOf, pemFile, text, url } from "./values";
 
@@ -7,7 +8,7 @@ import { flag, integer, list, milliseconds, oneOf, pemFile, text, url } from "./
 export const connectionVariables = {
   AMQP_URL: list(url("amqp", "amqps")).optional(),
   AMQP_EXCHANGE: text()
-    .regex(/^(?!amq\.)[\w.:-]{1,127}$/, 'must be up to 127 letters, digits and _ . : -, and not start with "amq."')
+    .regex(EXCHANGE_NAME, 'must be up to 200 letters, digits and _ . : -, and not start with "amq."')
     .default("warren"),
   AMQP_CA_FILE: pemFile().optional(),
   AMQP_CERT_FILE: pemFile().optional(),
@@ -21,8 +22,8 @@ export const connectionVariables = {
   REPLAY_REQUIRE_LOG: flag().optional(),
   REPLAY_MAX_AGE_MS: milliseconds(1).optional(),
   REPLAY_MAX_BYTES: integer(1).optional(),
-  MAX_PAYLOAD_BYTES: integer(1).default(DEFAULT_LIMITS.maxPayloadBytes),
-  MAX_PAYLOAD_DEPTH: integer(1, 1000).default(DEFAULT_LIMITS.maxPayloadDepth),
+  MAX_PAYLOAD_BYTES: integer(1, LARGEST_PAYLOAD_BYTES).default(DEFAULT_LIMITS.maxPayloadBytes),
+  MAX_PAYLOAD_DEPTH: integer(1, DEEPEST_PAYLOAD).default(DEFAULT_LIMITS.maxPayloadDepth),
   MAX_ROOM_LENGTH: integer(1).default(DEFAULT_LIMITS.maxRoomLength),
   MAX_ROOMS_PER_EVENT: integer(1).default(DEFAULT_LIMITS.maxRoomsPerEvent),
 };

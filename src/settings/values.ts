@@ -1,11 +1,10 @@
 // The kinds of value that a variable can hold. Each message continues a sentence that starts with the variable's name.
 import { readFileSync } from "node:fs";
 import { z } from "zod";
+import { isServiceUrl, LONGEST_TIMER_MS } from "../../adapters/base/option-checks";
 import { unwrap } from "./environment";
 
-const MAX_PORT = 65_535;
-/** Node runs a timer with a longer delay at once. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
+export const MAX_PORT = 65_535;
 
 export const text = () => z.string();
 
@@ -22,7 +21,7 @@ export function integer(min: number, max = Number.MAX_SAFE_INTEGER) {
 
 export const port = () => integer(0, MAX_PORT);
 
-export const milliseconds = (min = 0) => integer(min, MAX_TIMER_MS);
+export const milliseconds = (min = 0) => integer(min, LONGEST_TIMER_MS);
 
 export const flag = () => z.stringbool({ error: "must be true or false" });
 
@@ -46,13 +45,9 @@ export function url(...schemes: string[]) {
   return z
     .string()
     .refine(
-      (value) => starts.some((start) => value.toLowerCase().startsWith(start)) && hasHost(value),
+      (value) => isServiceUrl(value, schemes) && new URL(value).hostname !== "" && !/\s/.test(value),
       `must be a URL that starts with ${starts.join(" or ")}, with any special character in a password percent-encoded`,
     );
-}
-
-function hasHost(value: string): boolean {
-  return URL.canParse(value) && new URL(value).hostname !== "" && !/\s/.test(value);
 }
 
 export function secret(minBytes: number) {

@@ -1,9 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { messageOf } from "../../adapters/wire/errors";
+import { messageOf } from "../../adapters/base/errors";
+import { tryIt } from "../program/try-it";
 import { unwrap } from "../settings/environment";
 import type { Member } from "./member";
-import { WARREN_COMMAND } from "./program";
-import { shellLine } from "./shell-line";
 import { startStack, type Stack, type StackOptions } from "./stack";
 import { ensureInstalled, SERVICES } from "./system-packages";
 
@@ -64,12 +63,11 @@ async function keepRunning(member: Member, abort: AbortSignal): Promise<void> {
 }
 
 function welcome(stack: Stack): string {
-  // A secret that came from the environment is the user's own, and stays off the screen.
-  const given = (name: string) => unwrap(process.env[name]) !== undefined;
-  const apiKey = given("API_KEY") ? '"$API_KEY"' : stack.apiKey;
-  const jwtSecret = given("JWT_SECRET") ? '"$JWT_SECRET"' : stack.jwtSecret;
-  // Not `npx warren`, which in another folder would fetch some other package of that name.
-  const warren = shellLine(["node", WARREN_COMMAND]);
+  const unlessGiven = (name: string, secret: string) => (unwrap(process.env[name]) ? undefined : secret);
+  const made = {
+    API_KEY: unlessGiven("API_KEY", stack.apiKey),
+    JWT_SECRET: unlessGiven("JWT_SECRET", stack.jwtSecret),
+  };
   const row = (name: string, text: string) => `  ${name.padEnd(11)}${text}`;
   return [
     "",
@@ -77,18 +75,14 @@ function welcome(stack: Stack): string {
     "",
     row("clients", stack.url),
     row("gateway", stack.gatewayUrl),
-    row("dashboard", `${stack.gatewayUrl}/${given("API_KEY") ? "" : `#key=${stack.apiKey}`}`),
+    row("dashboard", `${stack.gatewayUrl}/${made.API_KEY ? `#key=${made.API_KEY}` : ""}`),
     row("RabbitMQ", stack.amqpUrl),
     row("Redis", stack.redisUrl ?? "none"),
     ...stack.workers.map(({ name, url, adminUrl, pid }) =>
       row(name, `${url}  metrics ${adminUrl}/metrics  pid ${pid}`),
     ),
     "",
-    "Listen in a second terminal:",
-    `  JWT_SECRET=${jwtSecret} ${warren} listen --url ${stack.url} acme/news`,
-    "",
-    "Publish from a third:",
-    `  API_KEY=${apiKey} ${warren} publish --gateway ${stack.gatewayUrl} acme/news message '{"text":"hi"}'`,
+    tryIt({ clientUrl: stack.url, gatewayUrl: stack.gatewayUrl, made }),
     "",
     "Ctrl-C stops everything.",
   ].join("\n");

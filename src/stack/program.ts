@@ -1,6 +1,6 @@
-import { basename, join } from "node:path";
+import { basename } from "node:path";
 import { Child } from "./child";
-import { PACKAGE_ROOT } from "../package-root";
+import { WARREN_COMMAND } from "../package-root";
 
 export interface ProgramOptions {
   /** The JavaScript file to run. Default: the built `warren` command. */
@@ -20,7 +20,6 @@ export interface ProgramOptions {
 
 export type Program = Child;
 
-export const WARREN_COMMAND = join(PACKAGE_ROOT, "dist/src/cli/main.js");
 const PROBE_TIMEOUT_MS = 2000;
 
 /** Starts a Node program. */

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { createInterface } from "node:readline/promises";
 import { PACKAGE_ROOT } from "../package-root";
 import { hasBinary } from "./binaries";
-import { shellLine } from "./shell-line";
+import { shellLine } from "../program/shell-line";
 
 /** A program or library that comes from the system's package manager. */
 export interface Requirement {

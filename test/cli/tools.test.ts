@@ -41,10 +41,10 @@ test("`token` signs what it is given, and names what is missing", async () => {
 test("a worker with no settings runs alone, and the secrets that it prints let `listen` hear `publish`", async () => {
   const GATEWAY_PORT = String(await freePort());
   const worker = await spawnWorker({ ...UNSET, GATEWAY_PORT });
-  await until(() => worker.output().includes("warren publish"));
+  await until(() => worker.output().includes("publish --gateway"));
   expect(worker.output()).toContain("runs alone");
   const secrets = Object.fromEntries(
-    [...worker.output().matchAll(/export (\w+)=(\w+)/g)].map((match) => match.slice(1)),
+    [...worker.output().matchAll(/^ {2}(\w+)=(\w+) node /gm)].map((match) => match.slice(1)),
   );
   const env = { ...secrets, GATEWAY_URL: `http://127.0.0.1:${GATEWAY_PORT}` };
 

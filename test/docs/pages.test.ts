@@ -47,7 +47,7 @@ test("the README lists every page", () => {
 });
 
 test("every error code of the library is in the table", () => {
-  const codes = read("adapters/wire/errors.ts").match(/(?<=\| ")[A-Z_]+/g)!;
+  const codes = read("adapters/base/errors.ts").match(/(?<=\| ")[A-Z_]+/g)!;
   expect(codes.length).toBeGreaterThan(15);
   expect(codes.filter((code) => !read("docs/errors.md").includes(`\`${code}\``))).toEqual([]);
 });

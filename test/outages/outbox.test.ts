@@ -1,5 +1,6 @@
 import { Registry } from "prom-client";
 import { routingKey, type WarrenError } from "../../adapters";
+import { SILENT } from "../../adapters/base/logger";
 import { range, useCluster } from "../support/cluster";
 import { KIB, outcomeOf, probe, relayTo, takeDown, valuesOf } from "../support/outages";
 import { until } from "../support/wait";
@@ -34,6 +35,20 @@ describe("a publisher", () => {
     expect(valuesOf(client, "n")).toEqual(range(31));
     expect(await valueOf("warren_outbox_bytes")).toBe(0);
     expect(await valueOf("warren_publish_failures_total")).toBe(69);
+  });
+
+  test("reports what it refuses or gives up, also when nobody looks at the promises", async () => {
+    const relay = await relayTo(cluster());
+    const logger = { ...SILENT, warn: jest.fn() };
+    const publisher = cluster().publisher({ url: relay.url, publishTimeoutMs: 200, logger });
+    const dropped: string[] = [];
+    await publisher.on("dropped", ({ code }) => dropped.push(code)).ready();
+    await takeDown(relay, publisher);
+    for (const value of [1n, 2n, 3]) void publisher.to("acme").emit("n", value);
+    await publisher.flushed();
+    expect(dropped).toEqual(["INVALID_PAYLOAD", "INVALID_PAYLOAD", "PUBLISH_TIMEOUT"]);
+    const warned = logger.warn.mock.calls.filter(([, message]) => message.startsWith("Dropped"));
+    expect(warned.map(([{ code }]) => code)).toEqual(["INVALID_PAYLOAD", "PUBLISH_TIMEOUT"]);
   });
 
   test("gives an event up after the timeout, names the cause, and does not send it later", async () => {

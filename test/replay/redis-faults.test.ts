@@ -3,7 +3,7 @@ import { range, serverSide, tenantSharingKeyWith, useCluster } from "../support/
 import { startRelay } from "../support/relay";
 import { drop, inspectRedis, offsetOf, RECOVERY, resumableClient, resume } from "../support/resuming";
 import { redisUrl } from "../support/services";
-import { until } from "../support/wait";
+import { nextEvent, until } from "../support/wait";
 
 const cluster = useCluster(() => ({ redisUrl: redisUrl() }));
 const epochOf = (client) => offsetOf(client)!.split(".")[1];
@@ -47,6 +47,18 @@ test("behind a slow Redis, every event is settled within its timeout and one app
     code: "PUBLISH_TIMEOUT",
     message: expect.stringContaining("waiting for Redis"),
   });
+});
+
+test("an emit on a worker that is closing is dropped, and spoils nobody's recovery", async () => {
+  const [closing, staying] = await cluster().start(2, {}, RECOVERY);
+  const client = await resumableClient(cluster(), staying, ["acme"]);
+  drop(client);
+  const dropped = nextEvent(closing.adapter, "dropped");
+  const closed = closing.adapter.close();
+  closing.io.to("acme").emit("e", "too late");
+  await closed;
+  expect(await dropped).toMatchObject({ code: "CLOSED" });
+  expect(await resume(client, staying)).toBe(true);
 });
 
 test("the log of a room that was left before the offset is not needed", async () => {

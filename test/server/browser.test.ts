@@ -1,6 +1,6 @@
 import { createServer } from "node:http";
 import { affinityPath } from "../../adapters/routing/routing-key";
-import { listen } from "../../src/settings/listen";
+import { listen } from "../../src/program/listen";
 import { startNginx } from "../../src/stack";
 import { launchBrowser } from "../support/browser";
 import { afterTest, clusterEnv, embedWorker, publisherOf, tokenFor } from "../support/worker";

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { exportJWK, generateKeyPair, SignJWT, UnsecuredJWT } from "jose";
 import { createServer } from "node:http";
-import { listen } from "../../src/settings/listen";
+import { listen } from "../../src/program/listen";
 import { allows, grantedRooms } from "../../src/tokens/claims";
 import { createTokenVerifier, signToken } from "../../src/tokens/token";
 

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { decodeBatch, encodeBatch } from "../../adapters/wire/batch";
 import { decodeCommand, encodeCommand } from "../../adapters/wire/command";
-import { WarrenError } from "../../adapters/wire/errors";
+import { WarrenError } from "../../adapters/base/errors";
 import { decodeHeartbeat } from "../../adapters/wire/heartbeat";
 import { DEFAULT_LIMITS } from "../../adapters/wire/limits";
 import { decodeEntry, EntryDraft } from "../../adapters/wire/log-entry";

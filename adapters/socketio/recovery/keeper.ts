@@ -1,10 +1,10 @@
 import type { ReplayLog } from "../../redis/replay-log";
 import { SessionStore } from "../../redis/session-store";
 import type { Key } from "../../routing/keys";
-import { messageOf } from "../../wire/errors";
-import type { Logger } from "../../wire/logger";
+import { messageOf } from "../../base/errors";
+import type { Logger } from "../../base/logger";
 import type { Position } from "../../wire/position";
-import { Deferred, within } from "../../wire/promises";
+import { Deferred, within } from "../../base/promises";
 import { bounce, type Session } from "./session";
 
 export interface KeeperParts {

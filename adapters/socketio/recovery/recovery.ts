@@ -1,7 +1,7 @@
 import type { Socket } from "socket.io";
 import type { Session as SocketIoSession } from "socket.io-adapter";
 import type { ReplayLog } from "../../redis/replay-log";
-import { jsonPayload, type Payload } from "../../wire/payload";
+import { jsonPayload, SOCKET_IO_2_PROTOCOL, type Payload } from "../../wire/payload";
 import { formatCursor, NO_CURSOR, type Position } from "../../wire/position";
 import { Flag, NO_ROOMS, type Target } from "../../wire/record";
 import type { ClusterNode } from "../cluster-node";
@@ -71,7 +71,7 @@ export class Recovery {
   connected(adapter: NamespaceAdapter, socket: Socket): void {
     const pid = pidOf(socket);
     // A Socket.IO 2 client is never told its private id.
-    if (!pid || socket.conn.protocol === 3) return;
+    if (!pid || socket.conn.protocol === SOCKET_IO_2_PROTOCOL) return;
     const restored = this.#restored.get(socket.id);
     this.#restored.delete(socket.id);
     const position = this.#position();

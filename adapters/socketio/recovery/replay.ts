@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { mergeLogs } from "../../redis/merge-logs";
 import { decodeCommand } from "../../wire/command";
-import { messageOf } from "../../wire/errors";
+import { messageOf } from "../../base/errors";
 import type { LoggedRecord } from "../../wire/log-entry";
 import { Kind, type Payload } from "../../wire/payload";
 import { formatCursor, isAfter, NO_CURSOR, type Cursor } from "../../wire/position";

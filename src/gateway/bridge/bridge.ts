@@ -2,18 +2,18 @@ import { isUtf8 } from "node:buffer";
 import type { Redis } from "ioredis";
 import type { Publisher } from "../../../adapters";
 import { connectRedis, keyPrefix } from "../../../adapters/redis/connection";
-import { messageOf, WarrenError } from "../../../adapters/wire/errors";
+import { messageOf, WarrenError } from "../../../adapters/base/errors";
 import type { JsonEvent } from "../../../adapters/wire/json-event";
 import { checkJson } from "../../../adapters/wire/json-text";
 import { checkRooms, type Limits } from "../../../adapters/wire/limits";
-import type { Logger } from "../../../adapters/wire/logger";
-import { within } from "../../../adapters/wire/promises";
+import type { Logger } from "../../../adapters/base/logger";
+import { within } from "../../../adapters/base/promises";
+import { Warnings } from "../../../adapters/base/warnings";
 import type { GatewayMetrics } from "../metrics";
 import { Election, LEASE_MS } from "./election";
 
 const CLAIM_INTERVAL_MS = LEASE_MS / 4;
 const HANDOVER_TIMEOUT_MS = 2000;
-const WARNING_INTERVAL_MS = 5000;
 
 export interface BridgeOptions {
   redisUrl: string;
@@ -32,12 +32,13 @@ export class Bridge {
   private readonly election: Election;
   private readonly timer: NodeJS.Timeout;
   private batch: JsonEvent[] = [];
-  private warnedAt = 0;
+  private readonly warnings: Warnings;
   /** Until the first claim or the first failure to reach Redis, a message might find nobody forwarding. */
   isStarting = true;
 
   constructor(private readonly options: BridgeOptions) {
     const { redisUrl, prefix, exchange, publisher, logger } = options;
+    this.warnings = new Warnings(logger);
     this.subscriber = connectRedis(redisUrl, logger);
     this.commands = connectRedis(redisUrl, logger);
     this.election = new Election(this.commands, `${keyPrefix(exchange)}bridge:${prefix}`, () => this.hasBroker());
@@ -116,18 +117,19 @@ export class Bridge {
   }
 
   private drop(count: number, error: unknown, channel?: string): void {
-    const reason = error instanceof WarrenError ? error.code : "INTERNAL_ERROR";
-    this.options.metrics.dropped.inc({ source: "bridge", reason }, count);
+    this.options.metrics.dropped.inc({ source: "bridge", reason: codeOf(error) }, count);
     this.warn(error, "The Redis bridge dropped a message", channel);
   }
 
   private warn(error: unknown, message: string, channel?: string): void {
-    if (Date.now() - this.warnedAt < WARNING_INTERVAL_MS) return;
-    this.warnedAt = Date.now();
-    this.options.logger.warn({ channel, reason: messageOf(error) }, message);
+    this.warnings.log(codeOf(error), message, { channel, reason: messageOf(error) });
   }
 
   private showRole(): void {
     this.options.metrics.bridgeActive.set({ prefix: this.options.prefix }, Number(this.election.isLeader));
   }
+}
+
+function codeOf(error: unknown): string {
+  return error instanceof WarrenError ? error.code : "INTERNAL_ERROR";
 }

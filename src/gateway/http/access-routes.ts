@@ -6,9 +6,9 @@ import { checkRooms } from "../../../adapters/wire/limits";
 import { grantedRooms, userRoom } from "../../tokens/claims";
 import { DEFAULT_TOKEN_TTL_SECONDS, signToken } from "../../tokens/token";
 import type { GatewaySettings } from "../settings";
-import { ApiError } from "./api-error";
+import { ApiError, invalidField } from "../api-error";
 import { confirmedWithin, requireBroker } from "./confirmation";
-import { invalidField, parseBody } from "./input";
+import { parseBody } from "./input";
 import { route, type Route } from "./route";
 import { disconnectRequest, disconnectResponse, tokenRequest, tokenResponse } from "./schemas";
 

@@ -1,6 +1,6 @@
 import type { MiddlewareHandler } from "hono";
 import { createHash, timingSafeEqual } from "node:crypto";
-import { ApiError } from "./api-error";
+import { ApiError } from "../api-error";
 
 /** Digests have one length, so the comparison takes the same time whatever was sent. */
 const digest = (key: string) => createHash("sha256").update(key).digest();

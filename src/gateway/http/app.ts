@@ -1,10 +1,10 @@
 import type { HttpBindings } from "@hono/node-server";
 import { Hono } from "hono";
 import type { Registry } from "prom-client";
-import type { Logger } from "../../../adapters/wire/logger";
+import type { Logger } from "../../../adapters/base/logger";
 import type { GatewayMetrics } from "../metrics";
 import type { GatewaySettings } from "../settings";
-import { ApiError } from "./api-error";
+import { ApiError } from "../api-error";
 import { requireApiKey } from "./api-key";
 import { dashboardFiles } from "./dashboard-files";
 import { parseFields, readBody } from "./input";

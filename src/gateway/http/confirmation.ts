@@ -1,5 +1,5 @@
 import type { Publisher } from "../../../adapters";
-import { ApiError } from "./api-error";
+import { ApiError } from "../api-error";
 
 /** Refuses before anything is queued, so that the caller knows that nothing was sent. */
 export function requireBroker(publisher: Publisher): void {

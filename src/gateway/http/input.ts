@@ -1,7 +1,7 @@
 import type { IncomingMessage } from "node:http";
 import type { z } from "zod";
 import { jsonText, parseJsonText } from "../../../adapters/wire/json-text";
-import { ApiError } from "./api-error";
+import { ApiError, invalidField } from "../api-error";
 
 /** Clients that write the whole body before they read would see a broken pipe, not the 413, if we stopped reading. */
 const MAX_DISCARDED_BYTES = 64 * 1024 * 1024;
@@ -46,8 +46,4 @@ export function parseFields<Schema extends z.ZodType>(schema: Schema, fields: Re
   if (unknown) throw invalidField(String(unknown.keys[0]), "there is no such field");
   const [{ path, message }] = issues as [z.core.$ZodIssue];
   throw invalidField(path.join("."), fields[String(path[0])] === undefined ? "it is required" : message);
-}
-
-export function invalidField(field: string, reason: string): ApiError {
-  return new ApiError("INVALID_REQUEST", `Invalid request, field "${field}": ${reason}`, { field });
 }

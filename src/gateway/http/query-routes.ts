@@ -1,8 +1,8 @@
 import type { Presence } from "../../../adapters/redis/presence-store";
+import { tenantBeforeSlash } from "../../../adapters/routing/router";
 import { affinityPath, routingKey } from "../../../adapters/routing/routing-key";
 import { type ClusterView, clusterViewSchema } from "../cluster/view";
-import { ApiError } from "./api-error";
-import { invalidField } from "./input";
+import { ApiError, invalidField } from "../api-error";
 import { route, type Route } from "./route";
 import * as schemas from "./schemas";
 
@@ -64,7 +64,7 @@ export function clusterRoutes(cluster: () => ClusterView): Route[] {
       query: schemas.tenantQuery,
       response: schemas.placementResponse,
       answer({ query }) {
-        const [tenant] = query.tenant.split("/");
+        const tenant = tenantBeforeSlash(query.tenant);
         if (!tenant) throw invalidField("tenant", 'must not start with "/"');
         const key = routingKey(tenant);
         const workers = cluster().keys.find((bound) => bound.key === key)?.workers ?? [];

@@ -2,7 +2,7 @@ import { getRequestListener, type HttpBindings } from "@hono/node-server";
 import type { Hono } from "hono";
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { listen } from "../../settings/listen";
+import { listen } from "../../program/listen";
 import type { GatewaySettings } from "../settings";
 
 /** Longer than the 60 s for which load balancers keep an idle connection, so that it is they who close it. */

@@ -1,9 +1,8 @@
 import { createHash, randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { messageOf } from "../../../adapters/wire/errors";
-import type { Logger } from "../../../adapters/wire/logger";
-import { ApiError } from "../http/api-error";
-import { invalidField } from "../http/input";
+import { messageOf } from "../../../adapters/base/errors";
+import type { Logger } from "../../../adapters/base/logger";
+import { ApiError, invalidField } from "../api-error";
 import type { Records } from "./records";
 
 const MAX_KEY_LENGTH = 255;

@@ -1,14 +1,15 @@
 import type { ConfirmChannel, Message } from "amqplib";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Publisher } from "../../../adapters";
-import { type ErrorCode, messageOf, WarrenError } from "../../../adapters/wire/errors";
+import { type ErrorCode, messageOf, WarrenError } from "../../../adapters/base/errors";
 import { type JsonEvent, parseJsonEvents } from "../../../adapters/wire/json-event";
-import type { Logger } from "../../../adapters/wire/logger";
+import type { Logger } from "../../../adapters/base/logger";
 import type { GatewayMetrics } from "../metrics";
 import type { GatewaySettings } from "../settings";
 import { deadLetter } from "./queues";
 
 const RETRY_DELAY_MS = 500;
+const READY_POLL_MS = 50;
 /** The publisher's verdicts on an event itself. Any other failure may pass, so the event is tried again. */
 const PERMANENT = new Set<ErrorCode>([
   "INVALID_ROOM",
@@ -101,7 +102,7 @@ export class Forwarder {
   /** Resolves to false if it was stopped first. A message that the publisher will never take joins `refused`. */
   private async publish(accepted: Accepted[], refused: Refused[]): Promise<boolean> {
     const events = accepted.flatMap(([, ofMessage]) => ofMessage);
-    for (let attempt = 1; !this.stopped; attempt++) {
+    for (let attempt = 1; await this.brokerTakesEvents(); attempt++) {
       try {
         await this.parts.publisher.publish(events);
         this.parts.metrics.events.inc({ source: "ingest" }, events.length);
@@ -113,6 +114,15 @@ export class Forwarder {
       }
     }
     return false;
+  }
+
+  /**
+   * Resolves to false if it was stopped first. Workers deliver a logged event without the broker, so each attempt that
+   * timed out during an alarm would be one more copy.
+   */
+  private async brokerTakesEvents(): Promise<boolean> {
+    while (!this.stopped && this.parts.publisher.status().state !== "ready") await sleep(READY_POLL_MS);
+    return !this.stopped;
   }
 
   private async isolate(accepted: Accepted[], refused: Refused[], error: WarrenError): Promise<boolean> {

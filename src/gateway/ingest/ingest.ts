@@ -1,12 +1,14 @@
 import type { ConfirmChannel } from "amqplib";
-import { Link, type Session } from "../../../adapters/amqp/link";
-import { within } from "../../../adapters/wire/promises";
+import { consume } from "../../../adapters/amqp/consume";
+import { Link, type LinkSession } from "../../../adapters/amqp/link";
+import { within } from "../../../adapters/base/promises";
 import type { GatewaySettings } from "../settings";
 import { Forwarder, type IngestParts } from "./forwarder";
 import { declareQueues } from "./queues";
 
 /** Room for one batch under way and the next one gathering. */
-const PREFETCH_MESSAGES = 1000;
+const MAX_PREFETCH_MESSAGES = 1000;
+const PREFETCH_BYTES = 256 * 1024 * 1024;
 const HANDOVER_TIMEOUT_MS = 2000;
 
 /** Consumes `<exchange>.ingest`, where backends put plain JSON events without computing a routing key. */
@@ -39,19 +41,21 @@ export class Ingest {
   private async finishBatch(): Promise<void> {
     await this.current?.forwarder.stop();
     // Closing the connection could overtake the last acknowledgement. A round trip on its channel cannot.
-    await this.current?.channel.prefetch(PREFETCH_MESSAGES);
+    await this.current?.channel.prefetch(this.prefetch);
   }
 
-  private async open(session: Session): Promise<void> {
+  private async open(session: LinkSession): Promise<void> {
     void this.current?.forwarder.stop();
     const channel = await session.confirmChannel();
     const forwarder = new Forwarder(channel, (error) => session.fail(error), this.settings, this.parts);
     this.current = { channel, forwarder };
-    const queue = await declareQueues(channel, this.settings.connection.exchange);
-    await channel.prefetch(PREFETCH_MESSAGES);
-    await channel.consume(queue, (message) => {
-      if (message) forwarder.add(message);
-      else session.fail(new Error(`The queue ${queue} was deleted`));
-    });
+    const queue = await session.expect(declareQueues(channel, this.settings.connection.exchange));
+    await consume(session, channel, queue, this.prefetch, (message) => forwarder.add(message));
+  }
+
+  /** RabbitMQ cannot bound a consumer's messages by size, so their number follows from the largest payload. */
+  private get prefetch(): number {
+    const fitting = Math.floor(PREFETCH_BYTES / this.settings.connection.limits.maxPayloadBytes);
+    return Math.min(MAX_PREFETCH_MESSAGES, fitting);
   }
 }

@@ -1,6 +1,6 @@
 import type { ContentfulStatusCode } from "hono/utils/http-status";
-import { type ErrorCode, WarrenError } from "../../../adapters/wire/errors";
-import { JsonEventError } from "../../../adapters/wire/json-event";
+import { type ErrorCode, WarrenError } from "../../adapters/base/errors";
+import { JsonEventError } from "../../adapters/wire/json-event";
 
 const STATUS_OF = {
   UNAUTHORIZED: 401,
@@ -55,4 +55,8 @@ export class ApiError extends Error {
   get isTemporary(): boolean {
     return this.status === 503 || this.code === "IDEMPOTENCY_KEY_IN_USE";
   }
+}
+
+export function invalidField(field: string, reason: string): ApiError {
+  return new ApiError("INVALID_REQUEST", `Invalid request, field "${field}": ${reason}`, { field });
 }

@@ -1,8 +1,8 @@
 import { Server } from "socket.io";
 import { WebSocket } from "ws";
-import { attachWorker } from "../../../adapters";
-import { nextEvent, until } from "../../support/wait";
-import { afterTest, connected, openClient } from "../../support/worker";
+import { attachWorker } from "../../adapters";
+import { nextEvent, until } from "../support/wait";
+import { afterTest, connected, openClient } from "../support/worker";
 import { startApplication } from "./application";
 
 const POLL = "/socket.io/?EIO=4&transport=polling";
@@ -143,8 +143,8 @@ describe("limits on what clients send", () => {
 
 test("a bad option throws at once and is named", async () => {
   const { io } = await startApplication();
-  expect(() => attachWorker(io, { name: "a.b" })).toThrow('"name"');
-  expect(() => attachWorker(io, { name: "a", maxSockets: NaN })).toThrow('"maxSockets"');
-  expect(() => attachWorker(io, { name: "a", allowedOrigins: ["shop.test"] })).toThrow('"allowedOrigins"');
+  expect(() => attachWorker(io, { name: "a.b" })).toThrow("option name ");
+  expect(() => attachWorker(io, { name: "a", maxSockets: NaN })).toThrow("option maxSockets ");
+  expect(() => attachWorker(io, { name: "a", allowedOrigins: ["shop.test"] })).toThrow("option allowedOrigins ");
   expect(() => attachWorker(new Server(), { name: "a" })).toThrow("HTTP server");
 });

@@ -1,6 +1,6 @@
 import fc from "fast-check";
-import { parseJsonEvents } from "../../../adapters/wire/json-event";
-import { DEFAULT_LIMITS } from "../../../adapters/wire/limits";
+import { parseJsonEvents } from "../../adapters/wire/json-event";
+import { DEFAULT_LIMITS } from "../../adapters/wire/limits";
 
 const SEED = 20_261;
 const parse = (body: string | Buffer, limits = {}) => parseJsonEvents(body, { ...DEFAULT_LIMITS, ...limits });

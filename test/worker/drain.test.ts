@@ -1,6 +1,6 @@
-import { uniqueExchange } from "../../support/services";
-import { nextEvent, until } from "../../support/wait";
-import { connected, openClient } from "../../support/worker";
+import { uniqueExchange } from "../support/services";
+import { nextEvent, until } from "../support/wait";
+import { connected, openClient } from "../support/worker";
 import { startApplication } from "./application";
 
 const connectMany = (url: string, count: number) =>

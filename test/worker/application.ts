@@ -1,10 +1,10 @@
 import { createServer } from "node:http";
 import { Registry } from "prom-client";
 import { Server, type ServerOptions } from "socket.io";
-import { attachWorker, createAdapter, type WorkerOptions } from "../../../adapters";
-import { listen } from "../../../src/settings/listen";
-import { amqpUrl, uniqueExchange } from "../../support/services";
-import { afterTest } from "../../support/worker";
+import { attachWorker, createAdapter, type WorkerOptions } from "../../adapters";
+import { listen } from "../../src/program/listen";
+import { amqpUrl, uniqueExchange } from "../support/services";
+import { afterTest } from "../support/worker";
 
 /** Someone's own Socket.IO application, which echoes what it is sent, with `attachWorker`. */
 export async function startApplication(

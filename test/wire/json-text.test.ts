@@ -1,5 +1,5 @@
-import { checkJson } from "../../../adapters/wire/json-text";
-import { DEFAULT_LIMITS } from "../../../adapters/wire/limits";
+import { checkJson } from "../../adapters/wire/json-text";
+import { DEFAULT_LIMITS } from "../../adapters/wire/limits";
 
 const check = (json: any) => checkJson(json, DEFAULT_LIMITS);
 const nested = (levels: number) => "[".repeat(levels) + "]".repeat(levels);

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import type { AddressInfo, Server } from "node:net";
-import { SettingsError } from "./environment";
+import { SettingsError } from "../settings/environment";
 
 /** Room for a storm of reconnects; the kernel cuts it down to `net.core.somaxconn`. */
 const BACKLOG = 4096;

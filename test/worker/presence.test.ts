@@ -1,17 +1,17 @@
 import fc from "fast-check";
 import { createServer } from "node:http";
 import { Server } from "socket.io";
-import { attachPresence, createPresence } from "../../../adapters";
-import { PresenceLease } from "../../../adapters/redis/presence-lease";
-import { claimOf, PresenceStore } from "../../../adapters/redis/presence-store";
-import { SILENT } from "../../../adapters/wire/logger";
-import { listen } from "../../../src/settings/listen";
-import { startRedis } from "../../../src/stack";
-import { numbers, openRedis } from "../../support/gateway";
-import { startRelay } from "../../support/relay";
-import { redisUrl, uniqueExchange } from "../../support/services";
-import { nextEvent, until } from "../../support/wait";
-import { afterTest, connected, openClient } from "../../support/worker";
+import { attachPresence, createPresence } from "../../adapters";
+import { PresenceLease } from "../../adapters/redis/presence-lease";
+import { claimOf, PresenceStore } from "../../adapters/redis/presence-store";
+import { SILENT } from "../../adapters/base/logger";
+import { listen } from "../../src/program/listen";
+import { startRedis } from "../../src/stack";
+import { numbers, openRedis } from "../support/gateway";
+import { startRelay } from "../support/relay";
+import { redisUrl, uniqueExchange } from "../support/services";
+import { nextEvent, until } from "../support/wait";
+import { afterTest, connected, openClient } from "../support/worker";
 
 const SEED = 20_262;
 
@@ -53,6 +53,15 @@ describe("attachPresence", () => {
     expect(await presence.count("lobby")).toEqual({ sockets: 1, users: 0 });
   });
 
+  test("passes over a user or a room that is no name", async () => {
+    const { presence, connect } = await startApplication();
+    const socket = await connect({ user: { toString: 1 } });
+    for (const room of [null, {}, "lobby"]) socket.join(room as any);
+    expect(await presence.count("lobby")).toEqual({ sockets: 1, users: 0 });
+    socket.disconnect();
+    expect(await presence.count("lobby")).toEqual({ sockets: 0, users: 0 });
+  });
+
   test("counts rooms joined in middleware only if the socket is let in, and keeps namespaces apart", async () => {
     const { io, presence, connect } = await startApplication();
     io.of(/^\/team-\d$/).use((socket, next) => {
@@ -78,7 +87,7 @@ describe("attachPresence", () => {
   });
 
   test("refuses a missing Redis address at once", () => {
-    expect(() => createPresence({} as any)).toThrow(/"redisUrl"/);
+    expect(() => createPresence({} as any)).toThrow("option redisUrl ");
   });
 });
 

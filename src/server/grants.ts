@@ -3,7 +3,7 @@ import { allows, grantedRooms, roomNameSchema, type Claims } from "../tokens/cla
 import type { VerifyToken } from "../tokens/token";
 import { ClientError, type ClientSocket } from "./client";
 
-export interface SessionRules {
+export interface GrantRules {
   verifyToken: VerifyToken;
   isRevoked(claims: Claims): Promise<boolean>;
   limits: Limits;
@@ -15,10 +15,10 @@ export interface SessionRules {
 const OWN_ROOMS = 3;
 
 /** Holds each socket's claims, and keeps its rooms within them. Nothing else in the worker joins a room. */
-export class Sessions {
+export class Grants {
   private readonly claims = new WeakMap<ClientSocket, Claims>();
 
-  constructor(private readonly rules: SessionRules) {}
+  constructor(private readonly rules: GrantRules) {}
 
   /** Puts a new or resumed socket under its token. */
   async open(socket: ClientSocket, token: unknown): Promise<void> {

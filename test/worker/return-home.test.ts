@@ -1,10 +1,10 @@
 import { EventEmitter } from "node:events";
-import { AwayConnections } from "../../../adapters/worker/return-home";
-import { SILENT } from "../../../adapters/wire/logger";
-import { startNginx, freePort } from "../../../src/stack";
-import { uniqueExchange } from "../../support/services";
-import { until } from "../../support/wait";
-import { afterTest, connected, openClient } from "../../support/worker";
+import { AwayConnections } from "../../adapters/worker/return-home";
+import { SILENT } from "../../adapters/base/logger";
+import { startNginx, freePort } from "../../src/stack";
+import { uniqueExchange } from "../support/services";
+import { until } from "../support/wait";
+import { afterTest, connected, openClient } from "../support/worker";
 import { startApplication } from "./application";
 
 describe("over an hour on a simulated clock", () => {

@@ -1,7 +1,7 @@
-import { createRevocations } from "../../../adapters";
-import { openRedis } from "../../support/gateway";
-import { redisUrl, uniqueExchange } from "../../support/services";
-import { afterTest } from "../../support/worker";
+import { createRevocations } from "../../adapters";
+import { openRedis } from "../support/gateway";
+import { redisUrl, uniqueExchange } from "../support/services";
+import { afterTest } from "../support/worker";
 
 const ANN = { tenant: "acme", sub: "ann" };
 
