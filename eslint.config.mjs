@@ -25,6 +25,15 @@ export default defineConfig(
     files: ["{adapters,src,bench}/**/*.ts"],
     extends: [tseslint.configs.recommendedTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
+    rules: {
+      "no-restricted-syntax": [
+        "error",
+        {
+          selector: ":matches(PropertyDefinition, MethodDefinition[kind!=constructor])[accessibility=private]",
+          message: "Use a #private member. `private` is for constructors and their parameters.",
+        },
+      ],
+    },
   },
   { files: ["src/gateway/dashboard/**"], languageOptions: { globals: globals.browser } },
   {

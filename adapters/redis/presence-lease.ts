@@ -15,19 +15,19 @@ const HOLDER_ID_BYTES = 9;
  * now and those held when it went. When Redis has lost anything, all claims are written again under a new holder.
  */
 export class PresenceLease {
-  private readonly held = new Set<string>();
+  readonly #held = new Set<string>();
   /** Claims whose state in Redis, once `unanswered` is applied, differs from `held`. */
-  private changed = new Set<string>();
+  #changed = new Set<string>();
   /** A write that may or may not have been applied. It is sent again, under the same number, before any other. */
-  private unanswered: string[] | undefined;
-  private holder = newHolder();
-  private sequence = 1;
-  private readonly formerHolders: string[] = [];
-  private writing: Promise<void> | undefined;
-  private sweeping = false;
-  private failing = false;
-  private closed = false;
-  private readonly timer: NodeJS.Timeout;
+  #unanswered: string[] | undefined;
+  #holder = newHolder();
+  #sequence = 1;
+  readonly #formerHolders: string[] = [];
+  #writing: Promise<void> | undefined;
+  #sweeping = false;
+  #failing = false;
+  #closed = false;
+  readonly #timer: NodeJS.Timeout;
 
   constructor(
     private readonly store: PresenceStore,
@@ -35,85 +35,86 @@ export class PresenceLease {
     private readonly logger: Logger,
   ) {
     const intervalMs = Math.min(MAX_RENEWAL_INTERVAL_MS, leaseMs / RENEWALS_PER_LEASE);
-    this.timer = setInterval(() => void this.renew(), intervalMs).unref();
+    this.#timer = setInterval(() => void this.#renew(), intervalMs).unref();
   }
 
   set(claim: string, isHeld: boolean): void {
-    if (this.closed || this.held.has(claim) === isHeld) return;
-    if (isHeld) this.held.add(claim);
-    else this.held.delete(claim);
-    if (!this.changed.delete(claim)) this.changed.add(claim);
-    if (!this.writing && !this.failing) void this.write();
+    if (this.#closed || this.#held.has(claim) === isHeld) return;
+    if (isHeld) this.#held.add(claim);
+    else this.#held.delete(claim);
+    if (!this.#changed.delete(claim)) this.#changed.add(claim);
+    if (!this.#writing && !this.#failing) void this.#write();
   }
 
   /** Resolves when the changes made so far are in Redis, or when the attempt has failed. */
   async written(): Promise<void> {
-    for (let left = Math.ceil(this.changed.size / CHANGES_PER_WRITE) + 1; left > 0 && !this.failing; left--) {
-      await this.writing;
+    for (let left = Math.ceil(this.#changed.size / CHANGES_PER_WRITE) + 1; left > 0 && !this.#failing; left--) {
+      await this.#writing;
     }
   }
 
   /** Removes the claims at once if Redis answers. Otherwise they go when the lease ends. */
   async close(): Promise<void> {
-    if (this.closed) return;
-    this.closed = true;
-    clearInterval(this.timer);
+    if (this.#closed) return;
+    this.#closed = true;
+    clearInterval(this.#timer);
     // Redis runs a connection's commands in order, so this follows a write that is still on its way.
-    await this.store.sweep(this.holder, ...this.formerHolders).catch(() => undefined);
+    await this.store.sweep(this.#holder, ...this.#formerHolders).catch(() => undefined);
   }
 
-  private async renew(): Promise<void> {
-    await (this.writing ?? this.write());
-    if (this.sweeping || this.failing || this.closed) return;
-    this.sweeping = true;
+  async #renew(): Promise<void> {
+    await (this.#writing ?? this.#write());
+    if (this.#sweeping || this.#failing || this.#closed) return;
+    this.#sweeping = true;
     // A former holder stays until the new one has everything, so that nobody seems to leave during a rebuild.
-    const finished = this.changed.size < CHANGES_PER_WRITE ? this.formerHolders.splice(0) : [];
-    await this.store.sweep(...finished).catch((error: unknown) => this.fail(error));
-    this.sweeping = false;
+    const finished = this.#changed.size < CHANGES_PER_WRITE ? this.#formerHolders.splice(0) : [];
+    await this.store.sweep(...finished).catch((error: unknown) => this.#fail(error));
+    this.#sweeping = false;
   }
 
   /** One write at a time: whatever changes meanwhile shares the next. */
-  private write(): Promise<void> {
-    this.writing = this.writeOnce()
-      .catch((error: unknown) => this.fail(error))
+  #write(): Promise<void> {
+    this.#writing = this.#writeOnce()
+      .catch((error: unknown) => this.#fail(error))
       .finally(() => {
-        this.writing = undefined;
-        if (this.changed.size > 0 && !this.failing && !this.closed) void this.write();
+        this.#writing = undefined;
+        if (this.#changed.size > 0 && !this.#failing && !this.#closed) void this.#write();
       });
-    return this.writing;
+    return this.#writing;
   }
 
-  private async writeOnce(): Promise<void> {
+  async #writeOnce(): Promise<void> {
     await new Promise(setImmediate);
-    if (this.closed) return;
-    this.unanswered ??= this.takeChanges();
-    const continuous = await this.store.write(this.holder, this.sequence, this.leaseMs, this.unanswered);
-    this.unanswered = undefined;
-    this.failing = false;
-    if (continuous) this.sequence++;
-    else this.startOver();
+    if (this.#closed) return;
+    this.#unanswered ??= this.#takeChanges();
+    const continuous = await this.store.write(this.#holder, this.#sequence, this.leaseMs, this.#unanswered);
+    this.#unanswered = undefined;
+    this.#failing = false;
+    if (continuous) this.#sequence++;
+    else this.#startOver();
   }
 
-  private takeChanges(): string[] {
+  #takeChanges(): string[] {
     const changes: string[] = [];
-    for (const claim of this.changed) {
-      this.changed.delete(claim);
-      if (changes.push(`${this.held.has(claim) ? "+" : "-"}${claim}`) === CHANGES_PER_WRITE) break;
+    for (const claim of this.#changed) {
+      this.#changed.delete(claim);
+      if (changes.push(`${this.#held.has(claim) ? "+" : "-"}${claim}`) === CHANGES_PER_WRITE) break;
     }
     return changes;
   }
 
-  private startOver(): void {
-    this.logger.info({ entries: this.held.size }, "Redis lost this worker's presence; writing it again");
-    this.formerHolders.push(this.holder);
-    this.holder = newHolder();
-    this.sequence = 1;
-    this.changed = new Set(this.held);
+  #startOver(): void {
+    this.logger.info({ entries: this.#held.size }, "Redis lost this worker's presence; writing it again");
+    this.#formerHolders.push(this.#holder);
+    this.#holder = newHolder();
+    this.#sequence = 1;
+    this.#changed = new Set(this.#held);
   }
 
-  private fail(error: unknown): void {
-    if (!this.failing && !this.closed) this.logger.warn({ reason: messageOf(error) }, "Presence is not being recorded");
-    this.failing = true;
+  #fail(error: unknown): void {
+    if (!this.#failing && !this.#closed)
+      this.logger.warn({ reason: messageOf(error) }, "Presence is not being recorded");
+    this.#failing = true;
   }
 }
 

@@ -45,43 +45,43 @@ export function claimOf(namespace: string, room: string, { id, user }: PresentSo
 
 /** Runs the presence scripts. */
 export class PresenceStore implements Presence {
-  private readonly store: RedisStore;
+  readonly #store: RedisStore;
 
   constructor(options: StoreOptions) {
-    this.store = new RedisStore("presence", options);
+    this.#store = new RedisStore("presence", options);
   }
 
   async count(room: string, options: RoomOptions = {}) {
-    const [sockets, users] = await this.read<[number, number]>(COUNT, roomField(room, options));
+    const [sockets, users] = await this.#read<[number, number]>(COUNT, roomField(room, options));
     return { sockets, users };
   }
 
   async users(room: string, options: PageOptions = {}) {
-    const { items, cursor } = await this.page("users", room, options);
+    const { items, cursor } = await this.#page("users", room, options);
     return { users: items.map((item) => JSON.parse(item) as string), cursor };
   }
 
   async sockets(room: string, options: PageOptions = {}) {
-    const { items, cursor } = await this.page("sockets", room, options);
+    const { items, cursor } = await this.#page("sockets", room, options);
     const pairs = items.map((item) => JSON.parse(`[${item.replace("\n", ",")}]`) as [string | null, string]);
     return { sockets: pairs.map(([user, id]) => ({ id, user })), cursor };
   }
 
   /** Resolves to false when Redis no longer has the holder's earlier writes. */
   async write(holder: string, sequence: number, leaseMs: number, changes: string[]): Promise<boolean> {
-    return (await this.run(WRITE, holder, sequence, leaseMs, ...changes)) === 1;
+    return (await this.#run(WRITE, holder, sequence, leaseMs, ...changes)) === 1;
   }
 
   /** Ends the given leases, and removes the claims of every lease that has ended. */
   async sweep(...holders: string[]): Promise<void> {
-    while ((await this.run(SWEEP, ...holders)) === 1);
+    while ((await this.#run(SWEEP, ...holders)) === 1);
   }
 
   close(): Promise<void> {
-    return this.store.close();
+    return this.#store.close();
   }
 
-  private async page(kind: "users" | "sockets", room: string, options: PageOptions) {
+  async #page(kind: "users" | "sockets", room: string, options: PageOptions) {
     const { cursor, limit = DEFAULT_PAGE_SIZE } = options;
     if (!Number.isInteger(limit) || limit < 1 || limit > MAX_PAGE_SIZE) {
       throw new WarrenError("INVALID_OPTION", `Expected "limit" to be an integer from 1 to ${MAX_PAGE_SIZE}`);
@@ -90,21 +90,21 @@ export class PresenceStore implements Presence {
     if (cursor && !/^(".*"|null\n".*")$/s.test(after)) {
       throw new WarrenError("INVALID_OPTION", 'Expected "cursor" to be the cursor of an earlier page');
     }
-    const found = await this.read<string[]>(LIST, roomField(room, options), kind, after, limit + 1);
+    const found = await this.#read<string[]>(LIST, roomField(room, options), kind, after, limit + 1);
     const last = found.length > limit ? found[limit - 1] : undefined;
     return { items: found.slice(0, limit), cursor: last ? Buffer.from(last).toString("base64url") : null };
   }
 
   /** Readers sweep too, so that an answer never includes a dead worker, even when no other worker is left. */
-  private async read<Result>(script: string, ...args: (string | number)[]): Promise<Result> {
+  async #read<Result>(script: string, ...args: (string | number)[]): Promise<Result> {
     for (;;) {
-      const result = await this.run(script, ...args);
+      const result = await this.#run(script, ...args);
       if (result !== null) return result as Result;
     }
   }
 
-  private run(script: string, ...args: (string | number)[]): Promise<unknown> {
-    return this.store.ask((redis) => redis.eval(script, 0, this.store.prefix, ...args));
+  #run(script: string, ...args: (string | number)[]): Promise<unknown> {
+    return this.#store.ask((redis) => redis.eval(script, 0, this.#store.prefix, ...args));
   }
 }
 

@@ -16,31 +16,31 @@ export interface StoreOptions {
 /** One feature's connection to Redis and its share of the keys. Every failure is a prompt `REDIS_UNAVAILABLE`. */
 export class RedisStore {
   readonly prefix: string;
-  private readonly redis: Redis;
+  readonly #redis: Redis;
   /** Commands are not queued while there is no connection, so one made at start-up has to wait for the first. */
-  private readonly started: Promise<unknown>;
+  readonly #started: Promise<unknown>;
 
   constructor(
     private readonly feature: string,
     { redisUrl, exchange = "warren", logger = SILENT }: StoreOptions,
   ) {
     this.prefix = `${keyPrefix(exchange)}${feature}:`;
-    this.redis = connectRedis(checkUrl("redisUrl", redisUrl, "redis"), logger);
-    this.started = within(COMMAND_TIMEOUT_MS, once(this.redis, "ready"));
+    this.#redis = connectRedis(checkUrl("redisUrl", redisUrl, "redis"), logger);
+    this.#started = within(COMMAND_TIMEOUT_MS, once(this.#redis, "ready"));
   }
 
   async ask<Reply>(command: (redis: Redis) => Promise<Reply>): Promise<Reply> {
-    await this.started;
+    await this.#started;
     try {
-      return await command(this.redis);
+      return await command(this.#redis);
     } catch (cause) {
-      const reason = this.redis.status === "ready" ? messageOf(cause) : "there is no connection";
+      const reason = this.#redis.status === "ready" ? messageOf(cause) : "there is no connection";
       throw new WarrenError("REDIS_UNAVAILABLE", `Redis is unavailable for ${this.feature}: ${reason}`);
     }
   }
 
   close(): Promise<void> {
-    this.redis.disconnect();
+    this.#redis.disconnect();
     return Promise.resolve();
   }
 }

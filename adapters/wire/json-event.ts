@@ -59,7 +59,7 @@ export function parseJsonEvents(body: Buffer | string, limits: Limits): JsonEven
 class EventReader {
   readonly events: JsonEvent[] = [];
   /** The field being read, which an error will name. */
-  private field: string | undefined;
+  #field: string | undefined;
 
   constructor(
     private readonly text: string,
@@ -68,58 +68,58 @@ class EventReader {
 
   /** Reads the element that was parsed from the text at `start`, and returns where it ends. */
   read(element: unknown, start: number, index?: number): number {
-    this.field = undefined;
+    this.#field = undefined;
     try {
       if (typeof element !== "object" || element === null || Array.isArray(element)) {
         throw invalid(`expected an object, got ${describe(element)}`);
       }
-      return this.readObject(element, start);
+      return this.#readObject(element, start);
     } catch (error) {
-      throw error instanceof WarrenError ? new JsonEventError(error.code, error.message, index, this.field) : error;
+      throw error instanceof WarrenError ? new JsonEventError(error.code, error.message, index, this.#field) : error;
     }
   }
 
-  private readObject(fields: Fields, start: number): number {
+  #readObject(fields: Fields, start: number): number {
     let data: Span | undefined;
     let args: Span | undefined;
     const end = eachMember(this.text, start, (name, value) => {
       if (name === "data") data = value;
       else if (name === "args") args = value;
-      else if (!FIELDS.has(name)) this.refuseField(name);
+      else if (!FIELDS.has(name)) this.#refuseField(name);
     });
     const event: JsonEvent = {
-      rooms: this.recipients(fields),
-      except: this.rooms(fields, "except"),
-      namespace: this.namespace(fields),
-      event: this.eventName(fields),
-      argsJson: args && fields.args !== null ? this.args(fields, args) : this.data(data),
+      rooms: this.#recipients(fields),
+      except: this.#rooms(fields, "except"),
+      namespace: this.#namespace(fields),
+      event: this.#eventName(fields),
+      argsJson: args && fields.args !== null ? this.#args(fields, args) : this.#data(data),
     };
     if (isPresent(fields.tenant)) {
-      this.field = "tenant";
-      event.tenant = this.shortName(roomName(fields.tenant));
+      this.#field = "tenant";
+      event.tenant = this.#shortName(roomName(fields.tenant));
     }
     this.events.push(event);
     return end;
   }
 
   /** A misspelt `except` must not reach the sockets that it was meant to leave out. */
-  private refuseField(name: string): never {
-    this.field = name.slice(0, MAX_QUOTED_CHARACTERS);
+  #refuseField(name: string): never {
+    this.#field = name.slice(0, MAX_QUOTED_CHARACTERS);
     throw invalid(`there is no such field; the fields are ${[...FIELDS].join(", ")}`);
   }
 
-  private recipients(fields: Fields): string[] {
-    const rooms = this.rooms(fields, "rooms");
+  #recipients(fields: Fields): string[] {
+    const rooms = this.#rooms(fields, "rooms");
     const everyone = fields.everyone ?? false;
     if (everyone === false && rooms.length === 0) throw invalid('name at least one room, or set "everyone": true');
-    this.field = "everyone";
+    this.#field = "everyone";
     if (typeof everyone !== "boolean") throw invalid(`expected true or false, got ${describe(everyone)}`);
     if (everyone && rooms.length > 0) throw invalid('give either "rooms" or "everyone": true, not both');
     return rooms;
   }
 
-  private rooms(fields: Fields, field: "rooms" | "except"): string[] {
-    this.field = field;
+  #rooms(fields: Fields, field: "rooms" | "except"): string[] {
+    this.#field = field;
     const value = fields[field];
     if (!isPresent(value)) return [];
     const rooms = Array.isArray(value) ? value.map(roomName) : [roomName(value)];
@@ -127,22 +127,22 @@ class EventReader {
     return rooms;
   }
 
-  private namespace({ namespace }: Fields): string {
+  #namespace({ namespace }: Fields): string {
     if (!isPresent(namespace)) return "/";
-    this.field = "namespace";
-    const name = this.shortName(namespace);
+    this.#field = "namespace";
+    const name = this.#shortName(namespace);
     if (!NAMESPACE.test(name)) throw invalid("a namespace cannot hold a comma or a control character");
     return name.startsWith("/") ? name : `/${name}`;
   }
 
-  private eventName({ event }: Fields): string {
-    this.field = "event";
-    const name = this.shortName(event);
+  #eventName({ event }: Fields): string {
+    this.#field = "event";
+    const name = this.#shortName(event);
     if (RESERVED.has(name)) throw invalid(`"${name}" is reserved by Socket.IO`);
     return name;
   }
 
-  private shortName(value: unknown): string {
+  #shortName(value: unknown): string {
     const { maxRoomLength } = this.limits;
     if (typeof value !== "string" || value === "") throw invalid(`expected a non-empty string, got ${describe(value)}`);
     if (value.length > maxRoomLength)
@@ -150,20 +150,20 @@ class EventReader {
     return value;
   }
 
-  private data(span: Span | undefined): string {
-    this.field = "data";
-    return span ? this.payload(span.start, span.end, span.depth) : "";
+  #data(span: Span | undefined): string {
+    this.#field = "data";
+    return span ? this.#payload(span.start, span.end, span.depth) : "";
   }
 
-  private args({ args, data }: Fields, span: Span): string {
-    this.field = "args";
+  #args({ args, data }: Fields, span: Span): string {
+    this.#field = "args";
     if (isPresent(data)) throw invalid('give either "data" or "args", not both');
     if (!Array.isArray(args)) throw invalid(`expected a list, got ${describe(args)}`);
     if (args.length > MAX_ARGUMENTS) throw invalid(`${args.length} arguments are over the limit of ${MAX_ARGUMENTS}`);
-    return this.payload(span.start + 1, span.end - 1, span.depth - 1).trim();
+    return this.#payload(span.start + 1, span.end - 1, span.depth - 1).trim();
   }
 
-  private payload(start: number, end: number, depth: number): string {
+  #payload(start: number, end: number, depth: number): string {
     if (depth > this.limits.maxPayloadDepth) throw tooDeep(this.limits);
     const json = this.text.slice(start, end);
     checkTextSize(json, this.limits);

@@ -14,21 +14,21 @@ const FOREIGN: Refusal = { status: 403, code: "ORIGIN_NOT_ALLOWED", message: "Th
 /** Decides which clients a worker takes on. Requests of a connection that it already holds are never shed. */
 export class Admission {
   draining = false;
-  private readonly handshakes = new Tally<this>();
-  private readonly allowsOrigin: (origin: string | undefined) => boolean;
+  readonly #handshakes = new Tally<this>();
+  readonly #allowsOrigin: (origin: string | undefined) => boolean;
 
   constructor(
     private readonly io: Server,
     private readonly options: ResolvedWorkerOptions,
   ) {
-    this.allowsOrigin = originFilter(options.allowedOrigins);
+    this.#allowsOrigin = originFilter(options.allowedOrigins);
   }
 
   refusalOf(request: IncomingMessage, isHandshake: boolean): Refusal | undefined {
-    if (!this.allowsOrigin(request.headers.origin)) return FOREIGN;
+    if (!this.#allowsOrigin(request.headers.origin)) return FOREIGN;
     if (!isHandshake) return undefined;
     if (this.draining) return DRAINING;
     if (this.io.engine.clientsCount >= this.options.maxSockets) return FULL;
-    return this.handshakes.add(this) > this.options.maxHandshakesPerSecond ? BUSY : undefined;
+    return this.#handshakes.add(this) > this.options.maxHandshakesPerSecond ? BUSY : undefined;
   }
 }

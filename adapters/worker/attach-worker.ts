@@ -40,35 +40,35 @@ export function attachWorker(io: Server, options: WorkerOptions): Worker {
 
 class AttachedWorker implements Worker {
   readonly name: string;
-  private readonly logger;
-  private readonly admission;
-  private readonly metrics;
-  private readonly awayConnections;
+  readonly #logger;
+  readonly #admission;
+  readonly #metrics;
+  readonly #awayConnections;
   /** Connections that may be sent home now; the fraction carries over, so that a slow pace is kept too. */
-  private returnAllowance = 0;
-  private announced = { away: 0, legacy: 0 };
-  private drained?: Promise<void>;
+  #returnAllowance = 0;
+  #announced = { away: 0, legacy: 0 };
+  #drained?: Promise<void>;
 
   constructor(
     private readonly io: Server,
     private readonly options: ResolvedWorkerOptions,
   ) {
     this.name = options.name;
-    this.logger = options.logger ?? SILENT;
-    this.admission = new Admission(io, options);
-    this.metrics = createWorkerMetrics(options.registry);
-    this.awayConnections = new AwayConnections(this.name, this.logger);
+    this.#logger = options.logger ?? SILENT;
+    this.#admission = new Admission(io, options);
+    this.#metrics = createWorkerMetrics(options.registry);
+    this.#awayConnections = new AwayConnections(this.name, this.#logger);
 
     // NGINX reads the name back from `sid`, to keep a polling client on this worker.
     io.engine.generateId = () => `${this.name}.${randomBytes(ID_RANDOM_BYTES).toString("base64url")}`;
-    io.engine.on("connection", (connection: Connection) => this.awayConnections.arrived(connection));
-    this.guardRequests();
-    limitClients(io, options, (code) => this.metrics.eventsRefused.inc({ code }));
+    io.engine.on("connection", (connection: Connection) => this.#awayConnections.arrived(connection));
+    this.#guardRequests();
+    limitClients(io, options, (code) => this.#metrics.eventsRefused.inc({ code }));
     warrenAdapterOf(io)?.describe({ name: this.name });
 
     const timer = setInterval(() => {
-      this.returnHome();
-      this.announce();
+      this.#returnHome();
+      this.#announce();
     }, 1000 / RETURN_TICKS_PER_SECOND).unref();
     io.httpServer.once("close", () => clearInterval(timer));
   }
@@ -79,47 +79,48 @@ class AttachedWorker implements Worker {
   }
 
   isDraining(): boolean {
-    return this.admission.draining;
+    return this.#admission.draining;
   }
 
   away(): number {
-    return this.awayConnections.size;
+    return this.#awayConnections.size;
   }
 
   drain(): Promise<void> {
-    if (this.drained) return this.drained;
-    this.logger.info({ connections: this.io.engine.clientsCount }, "Draining");
-    this.admission.draining = true;
-    this.metrics.draining.set(1);
+    if (this.#drained) return this.#drained;
+    this.#logger.info({ connections: this.io.engine.clientsCount }, "Draining");
+    this.#admission.draining = true;
+    this.#metrics.draining.set(1);
     warrenAdapterOf(this.io)?.describe({ draining: true });
-    return (this.drained = drainConnections(this.io, this.options));
+    return (this.#drained = drainConnections(this.io, this.options));
   }
 
-  private guardRequests(): void {
+  #guardRequests(): void {
     installGate(this.io.httpServer as HttpServer, this.io.path(), (request, query) => {
       // Engine.IO takes the last of repeated parameters.
       const sid = query.getAll("sid").at(-1);
-      const refusal = this.admission.refusalOf(request, !sid && request.method === "GET" && query.has("transport"));
+      const refusal = this.#admission.refusalOf(request, !sid && request.method === "GET" && query.has("transport"));
       const connections = connectionsOf(this.io);
-      if (refusal) this.metrics.handshakesRefused.inc({ reason: refusal.code.toLowerCase() });
-      else if (sid && Object.hasOwn(connections, sid)) this.awayConnections.place(connections[sid]!, request);
+      if (refusal) this.#metrics.handshakesRefused.inc({ reason: refusal.code.toLowerCase() });
+      else if (sid && Object.hasOwn(connections, sid)) this.#awayConnections.place(connections[sid]!, request);
       return refusal;
     });
   }
 
-  private returnHome(): void {
+  #returnHome(): void {
     const adapter = warrenAdapterOf(this.io);
     const enabled = (this.options.returnHome ?? adapter?.replays()) && this.isReady();
-    this.returnAllowance = (this.returnAllowance % 1 || 0) + this.options.returnHomePerSecond / RETURN_TICKS_PER_SECOND;
-    const limit = enabled ? Math.floor(this.returnAllowance) : 0;
-    this.metrics.returns.inc(this.awayConnections.sendHome(adapter?.peers() ?? [], limit));
+    this.#returnAllowance =
+      (this.#returnAllowance % 1 || 0) + this.options.returnHomePerSecond / RETURN_TICKS_PER_SECOND;
+    const limit = enabled ? Math.floor(this.#returnAllowance) : 0;
+    this.#metrics.returns.inc(this.#awayConnections.sendHome(adapter?.peers() ?? [], limit));
   }
 
-  private announce(): void {
-    const { size: away, legacy } = this.awayConnections;
-    if (away === this.announced.away && legacy === this.announced.legacy) return;
-    this.announced = { away, legacy };
-    this.metrics.away.set(away);
-    warrenAdapterOf(this.io)?.describe(this.announced);
+  #announce(): void {
+    const { size: away, legacy } = this.#awayConnections;
+    if (away === this.#announced.away && legacy === this.#announced.legacy) return;
+    this.#announced = { away, legacy };
+    this.#metrics.away.set(away);
+    warrenAdapterOf(this.io)?.describe(this.#announced);
   }
 }

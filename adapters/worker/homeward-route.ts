@@ -14,29 +14,29 @@ const MAX_BACKOFF_MS = 30 * 60_000;
  */
 export class HomewardRoute {
   lastSentAt = -Infinity;
-  private closedUntil: number;
-  private scouted = false;
-  private backoffMs = FIRST_BACKOFF_MS;
+  #closedUntil: number;
+  #scouted = false;
+  #backoffMs = FIRST_BACKOFF_MS;
 
   constructor(now: number) {
-    this.closedUntil = now + SETTLE_MS;
+    this.#closedUntil = now + SETTLE_MS;
   }
 
   /** Whether one client may go now. If so, it counts as sent. */
   take(now: number): boolean {
-    if (now < this.closedUntil) return false;
-    if (!this.scouted) this.closedUntil = now + SCOUT_MS;
-    this.scouted = true;
+    if (now < this.#closedUntil) return false;
+    if (!this.#scouted) this.#closedUntil = now + SCOUT_MS;
+    this.#scouted = true;
     this.lastSentAt = now;
     return true;
   }
 
   /** A client of this owner has landed here. Returns whether it looks like one that was sent away. */
   landed(now: number): boolean {
-    const bounced = this.scouted && now - this.lastSentAt < BOUNCE_WINDOW_MS;
-    this.scouted = false;
-    this.closedUntil = Math.max(this.closedUntil, now + (bounced ? this.backoffMs : SETTLE_MS));
-    if (bounced) this.backoffMs = Math.min(this.backoffMs * BACKOFF_FACTOR, MAX_BACKOFF_MS);
+    const bounced = this.#scouted && now - this.lastSentAt < BOUNCE_WINDOW_MS;
+    this.#scouted = false;
+    this.#closedUntil = Math.max(this.#closedUntil, now + (bounced ? this.#backoffMs : SETTLE_MS));
+    if (bounced) this.#backoffMs = Math.min(this.#backoffMs * BACKOFF_FACTOR, MAX_BACKOFF_MS);
     return bounced;
   }
 }

@@ -15,28 +15,28 @@ interface Home {
 /** Knows which connections NGINX would rather have given to another worker, and sends them there. */
 export class AwayConnections {
   /** By the value of `X-Warren-Owner`. */
-  private readonly homes = new Map<string, Home>();
-  private readonly homeOf = new Map<Connection, Home>();
-  private readonly ownerless = new Set<Connection>();
-  private readonly onClose: (this: Connection) => void;
+  readonly #homes = new Map<string, Home>();
+  readonly #homeOf = new Map<Connection, Home>();
+  readonly #ownerless = new Set<Connection>();
+  readonly #onClose: (this: Connection) => void;
 
   constructor(
     private readonly name: string,
     private readonly logger: Logger,
   ) {
-    const forget = (connection: Connection) => this.forget(connection);
-    this.onClose = function () {
+    const forget = (connection: Connection) => this.#forget(connection);
+    this.#onClose = function () {
       forget(this);
     };
   }
 
   get size(): number {
-    return this.homeOf.size;
+    return this.#homeOf.size;
   }
 
   /** Connections that have no owner: those of the default pool. */
   get legacy(): number {
-    return this.ownerless.size;
+    return this.#ownerless.size;
   }
 
   /** Notes a new connection. */
@@ -44,7 +44,7 @@ export class AwayConnections {
     // A WebTransport connection has no request.
     if (!connection.request) return;
     this.place(connection, connection.request);
-    if (this.homeOf.get(connection)?.route?.landed(performance.now())) {
+    if (this.#homeOf.get(connection)?.route?.landed(performance.now())) {
       const owner = connection.request.headers["x-warren-owner"];
       this.logger.warn({ owner }, "A client that was sent home came back: check that NGINX can reach its owner");
     }
@@ -52,40 +52,40 @@ export class AwayConnections {
 
   /** Each polling request names the owner anew, which changes when NGINX is given another worker. */
   place(connection: Connection, request: IncomingMessage): void {
-    this.forget(connection);
+    this.#forget(connection);
     const owners = request.headers["x-warren-owner"];
     const hasOwner = typeof owners === "string" && owners !== "";
     if (hasOwner && namesIn(owners).includes(this.name)) return;
 
-    connection.on("close", this.onClose);
-    if (!hasOwner) return void this.ownerless.add(connection);
-    const home = this.homes.get(owners) ?? { connections: new Set(), readyIds: "" };
-    this.homes.set(owners, home);
+    connection.on("close", this.#onClose);
+    if (!hasOwner) return void this.#ownerless.add(connection);
+    const home = this.#homes.get(owners) ?? { connections: new Set(), readyIds: "" };
+    this.#homes.set(owners, home);
     home.connections.add(connection);
-    this.homeOf.set(connection, home);
+    this.#homeOf.set(connection, home);
   }
 
   /** Closes up to `limit` connections whose owner is ready, and returns how many. */
   sendHome(peers: readonly WorkerReport[], limit: number): number {
     const now = performance.now();
     let sent = 0;
-    for (const [owners, home] of this.homes) {
+    for (const [owners, home] of this.#homes) {
       updateRoute(home, namesIn(owners), peers, now);
       for (const connection of home.connections) {
         if (sent >= limit || !home.route?.take(now)) break;
-        this.forget(connection);
+        this.#forget(connection);
         connection.close();
         sent++;
       }
       const mayBounce = home.route && now - home.route.lastSentAt < BOUNCE_WINDOW_MS;
-      if (home.connections.size === 0 && !mayBounce) this.homes.delete(owners);
+      if (home.connections.size === 0 && !mayBounce) this.#homes.delete(owners);
     }
     return sent;
   }
 
-  private forget(connection: Connection): void {
-    this.homeOf.get(connection)?.connections.delete(connection);
-    if (this.homeOf.delete(connection) || this.ownerless.delete(connection)) connection.off("close", this.onClose);
+  #forget(connection: Connection): void {
+    this.#homeOf.get(connection)?.connections.delete(connection);
+    if (this.#homeOf.delete(connection) || this.#ownerless.delete(connection)) connection.off("close", this.#onClose);
   }
 }
 

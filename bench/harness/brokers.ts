@@ -18,22 +18,22 @@ const PATIENT_REDIS = ["--client-output-buffer-limit", "pubsub", "0", "0", "0"];
 /** The RabbitMQ and the Redis that scenarios share, each started when first needed. */
 export class Brokers {
   readonly versions: Partial<Record<Service, string>> = {};
-  private readonly started = new Map<Service, Promise<Broker>>();
+  readonly #started = new Map<Service, Promise<Broker>>();
 
   constructor(private readonly options: Options) {}
 
   get(service: Service): Promise<Broker> {
-    if (!this.started.has(service)) this.started.set(service, this.start(service));
-    return this.started.get(service)!;
+    if (!this.#started.has(service)) this.#started.set(service, this.#start(service));
+    return this.#started.get(service)!;
   }
 
   /** A later `get` starts a new one. */
   async stop(): Promise<void> {
-    await Promise.allSettled([...this.started.values()].map(async (broker) => (await broker).stop?.()));
-    this.started.clear();
+    await Promise.allSettled([...this.#started.values()].map(async (broker) => (await broker).stop?.()));
+    this.#started.clear();
   }
 
-  private async start(service: Service): Promise<Broker> {
+  async #start(service: Service): Promise<Broker> {
     const url = service === "redis" ? this.options.redisUrl : this.options.amqpUrl;
     const broker = url ? { url } : await (service === "redis" ? startRedis({ args: PATIENT_REDIS }) : startRabbitMq());
     this.versions[service] = await (service === "redis" ? redisVersion : rabbitMqVersion)(broker.url);

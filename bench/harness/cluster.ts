@@ -46,9 +46,9 @@ export class Cluster {
   readonly clients: Child<ClientsApi>;
   nginx?: Awaited<ReturnType<typeof startNginx>>;
   wiring!: Wiring;
-  private brokers: Broker[] = [];
-  private ports: number[] = [];
-  private shape!: Shape;
+  #brokers: Broker[] = [];
+  #ports: number[] = [];
+  #shape!: Shape;
 
   constructor(
     readonly run: Run,
@@ -60,22 +60,22 @@ export class Cluster {
   }
 
   get openWorkers(): Child<WorkerApi>[] {
-    return this.workers.slice(0, this.ports.length);
+    return this.workers.slice(0, this.#ports.length);
   }
 
   async open(shape: Shape): Promise<this> {
-    this.shape = shape;
-    await this.wire();
+    this.#shape = shape;
+    await this.#wire();
     const count = shape.workers + (shape.legacyWorkers ?? shape.emptyWorkers ?? 0);
     while (this.workers.length < count) this.workers.push(spawnChild("worker"));
     while (this.publishers.length < (shape.publishers ?? this.run.options.publishers)) {
       this.publishers.push(spawnChild("publisher"));
     }
-    this.ports = await Promise.all(Array.from({ length: count }, () => freePort()));
-    await Promise.all(this.ports.map((_, index) => this.openWorker(index)));
+    this.#ports = await Promise.all(Array.from({ length: count }, () => freePort()));
+    await Promise.all(this.#ports.map((_, index) => this.#openWorker(index)));
     await Promise.all(this.publishers.map(({ call }, index) => call.open(this.wiring, index)));
     if (shape.nginx) {
-      const pool = this.ports.map((port, index) => ({ name: workerName(index), host: LOOPBACK, port }));
+      const pool = this.#ports.map((port, index) => ({ name: workerName(index), host: LOOPBACK, port }));
       const legacy = pool.splice(shape.workers);
       const reloadTimeoutSeconds = this.run.sized(undefined, 1);
       this.nginx = await startNginx({
@@ -89,7 +89,7 @@ export class Cluster {
 
   async connect(members: Member[], kind: "light" | "stock" = "light"): Promise<void> {
     await this.clients.call.connect(
-      members.map((member, index) => this.seat(member, index)),
+      members.map((member, index) => this.#seat(member, index)),
       kind,
     );
     await Promise.all(this.openWorkers.map(({ call }) => call.flushed()));
@@ -105,7 +105,7 @@ export class Cluster {
     if (how === "drain") await this.workers[index]!.call.drain();
     await this.workers[index]!.stop();
     this.workers[index] = spawnChild("worker");
-    await this.openWorker(index);
+    await this.#openWorker(index);
   }
 
   /** The sum of one count over all workers. */
@@ -118,7 +118,7 @@ export class Cluster {
     const pids = (processes: { pid?: number }[]) => processes.flatMap(({ pid }) => pid ?? []);
     return {
       publisher: pids(this.publishers),
-      broker: pids(this.brokers),
+      broker: pids(this.#brokers),
       workers: pids(this.openWorkers),
       nginx: this.nginx ? childrenOf(this.nginx.pid) : [],
       clients: [this.clients.pid],
@@ -127,23 +127,23 @@ export class Cluster {
 
   async close(): Promise<void> {
     await this.clients.call.drop();
-    await this.stopNginx();
+    await this.#stopNginx();
     await Promise.all([...this.publishers, ...this.openWorkers].map(({ call }) => call.close()));
   }
 
   async stop(): Promise<void> {
     await Promise.all([this.clients, ...this.publishers, ...this.workers].map((child) => child.stop()));
-    await this.stopNginx();
+    await this.#stopNginx();
   }
 
-  private async wire(): Promise<void> {
+  async #wire(): Promise<void> {
     const services: string[] = CONTENDERS[this.contender].services;
     const { brokers, options } = this.run;
     const rabbitMq = services.includes("rabbitmq")
-      ? (this.shape.rabbitMq ?? (await brokers.get("rabbitmq")))
+      ? (this.#shape.rabbitMq ?? (await brokers.get("rabbitmq")))
       : undefined;
     const redis = services.includes("redis") ? await brokers.get("redis") : undefined;
-    this.brokers = [rabbitMq, redis].filter((broker) => broker !== undefined);
+    this.#brokers = [rabbitMq, redis].filter((broker) => broker !== undefined);
     this.wiring = {
       contender: this.contender,
       amqpUrl: rabbitMq?.url ?? "",
@@ -151,28 +151,28 @@ export class Cluster {
       prefix: `bench-${randomBytes(4).toString("hex")}`,
       redisClient: options.redisClient,
       unbindDelayMs: this.run.sized(undefined, TINY_UNBIND_DELAY_MS),
-      metered: this.shape.metered ?? false,
+      metered: this.#shape.metered ?? false,
     };
   }
 
-  private openWorker(index: number): Promise<void> {
-    const { nginx = false, pings = false } = this.shape;
-    const plan = { name: workerName(index), port: this.ports[index]!, behindNginx: nginx, pings };
+  #openWorker(index: number): Promise<void> {
+    const { nginx = false, pings = false } = this.#shape;
+    const plan = { name: workerName(index), port: this.#ports[index]!, behindNginx: nginx, pings };
     return this.workers[index]!.call.open(this.wiring, plan);
   }
 
-  private seat({ audience, tenant, rooms }: Member, index: number): Seat {
+  #seat({ audience, tenant, rooms }: Member, index: number): Seat {
     const addresses = this.run.options.sourceAddresses;
     const seat = { audience, auth: { rooms }, localAddress: addresses?.[index % addresses.length] };
     if (this.nginx) {
-      const legacy = this.shape.legacyWorkers && index % LEGACY_EVERY === 0;
+      const legacy = this.#shape.legacyWorkers && index % LEGACY_EVERY === 0;
       return { ...seat, origin: this.nginx.url, path: legacy ? DEFAULT_PATH : affinityPath(tenant) };
     }
-    const worker = parseInt(routingKey(tenant).slice(-2), 16) % this.shape.workers;
-    return { ...seat, origin: `http://${LOOPBACK}:${this.ports[worker]}`, path: DEFAULT_PATH };
+    const worker = parseInt(routingKey(tenant).slice(-2), 16) % this.#shape.workers;
+    return { ...seat, origin: `http://${LOOPBACK}:${this.#ports[worker]}`, path: DEFAULT_PATH };
   }
 
-  private async stopNginx(): Promise<void> {
+  async #stopNginx(): Promise<void> {
     await this.nginx?.stop();
     this.nginx = undefined;
   }

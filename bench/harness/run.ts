@@ -23,11 +23,11 @@ export interface Scenario {
 /** One scenario being measured: its settings, what it has started, and what it has found. */
 export class Run {
   readonly findings: Findings = { tables: [], targets: [], failures: [] };
-  private readonly cleanUps: (() => Promise<unknown>)[] = [];
-  private readonly startMs = performance.now();
+  readonly #cleanUps: (() => Promise<unknown>)[] = [];
+  readonly #startMs = performance.now();
   /** Rejects when the scenario has shown no progress for so long that it must be stuck. */
   readonly stalled: Promise<never>;
-  private watchdog!: NodeJS.Timeout;
+  #watchdog!: NodeJS.Timeout;
 
   constructor(
     readonly name: string,
@@ -36,12 +36,12 @@ export class Run {
   ) {
     const limitSeconds = STALL_STEPS * Math.max(STEP_SECONDS, this.seconds);
     this.stalled = new Promise((_, reject) => {
-      this.watchdog = setTimeout(() => reject(new Error(`No progress for ${limitSeconds} s`)), limitSeconds * 1000);
+      this.#watchdog = setTimeout(() => reject(new Error(`No progress for ${limitSeconds} s`)), limitSeconds * 1000);
     });
   }
 
   get elapsedSeconds(): number {
-    return (performance.now() - this.startMs) / 1000;
+    return (performance.now() - this.#startMs) / 1000;
   }
 
   /** How long one step of load lasts. */
@@ -76,7 +76,7 @@ export class Run {
   }
 
   progress(message: string): void {
-    this.watchdog.refresh();
+    this.#watchdog.refresh();
     process.stderr.write(`[${this.name} ${this.elapsedSeconds.toFixed(0).padStart(3)} s] ${message}\n`);
   }
 
@@ -104,12 +104,13 @@ export class Run {
 
   /** Stops `resource` when the scenario ends, however it ends. */
   own<T extends { stop(): Promise<unknown> }>(resource: T): T {
-    this.cleanUps.push(() => resource.stop());
+    this.#cleanUps.push(() => resource.stop());
     return resource;
   }
 
   async cleanUp(): Promise<void> {
-    clearTimeout(this.watchdog);
-    for (const cleanUp of this.cleanUps.splice(0).reverse()) await cleanUp().catch((error) => this.fail(String(error)));
+    clearTimeout(this.#watchdog);
+    for (const cleanUp of this.#cleanUps.splice(0).reverse())
+      await cleanUp().catch((error) => this.fail(String(error)));
   }
 }

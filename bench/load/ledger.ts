@@ -33,17 +33,17 @@ export class Ledger {
   late = 0;
   /** Events that were due before this are checked but not timed. */
   timedFromUs = 0;
-  private delivered = 0;
-  private repeated = 0;
-  private misrouted = 0;
-  private outOfOrder = 0;
-  private lastArrivalUs = 0;
+  #delivered = 0;
+  #repeated = 0;
+  #misrouted = 0;
+  #outOfOrder = 0;
+  #lastArrivalUs = 0;
   /** Node's histogram is HdrHistogram. */
-  private readonly latencyUs = createHistogram();
+  readonly #latencyUs = createHistogram();
 
   record(account: Account, { audience, source, sequence, dueUs }: Stamp, arrivalUs: number): void {
     if (audience !== account.audience) {
-      this.misrouted++;
+      this.#misrouted++;
       return;
     }
     const next = account.next[source] ?? 0;
@@ -52,16 +52,16 @@ export class Ledger {
         (account.skipped ??= new Set()).add(`${source}.${skipped}`);
       account.next[source] = sequence + 1;
     } else if (account.skipped?.delete(`${source}.${sequence}`)) {
-      this.outOfOrder++;
+      this.#outOfOrder++;
     } else {
-      this.repeated++;
+      this.#repeated++;
       return;
     }
-    this.delivered++;
-    this.lastArrivalUs = arrivalUs;
+    this.#delivered++;
+    this.#lastArrivalUs = arrivalUs;
     if (dueUs < this.timedFromUs) return;
     const latencyUs = Math.max(1, arrivalUs - dueUs);
-    this.latencyUs.record(latencyUs);
+    this.#latencyUs.record(latencyUs);
     if (latencyUs > LATENCY_LIMIT_MS * 1000) this.late++;
   }
 
@@ -70,12 +70,17 @@ export class Ledger {
    * on, so a repeat that comes late is still caught.
    */
   async tally(expected: number, patienceMs: number): Promise<Tally> {
-    await awaitProgress(() => this.delivered, expected, patienceMs);
-    const { delivered, repeated, misrouted, outOfOrder, lastArrivalUs } = this;
-    const [p50Ms, p99Ms] = [this.latencyUs.percentile(50) / 1000, this.latencyUs.percentile(99) / 1000];
-    this.delivered = this.late = this.repeated = this.misrouted = this.outOfOrder = 0;
-    this.latencyUs.reset();
-    const lost = Math.max(0, expected - delivered);
-    return { delivered, lost, repeated, misrouted, outOfOrder, p50Ms, p99Ms, lastArrivalUs };
+    await awaitProgress(() => this.#delivered, expected, patienceMs);
+    const counts = {
+      delivered: this.#delivered,
+      lost: Math.max(0, expected - this.#delivered),
+      repeated: this.#repeated,
+      misrouted: this.#misrouted,
+      outOfOrder: this.#outOfOrder,
+    };
+    const [p50Ms, p99Ms] = [this.#latencyUs.percentile(50) / 1000, this.#latencyUs.percentile(99) / 1000];
+    this.#delivered = this.late = this.#repeated = this.#misrouted = this.#outOfOrder = 0;
+    this.#latencyUs.reset();
+    return { ...counts, p50Ms, p99Ms, lastArrivalUs: this.#lastArrivalUs };
   }
 }

@@ -30,13 +30,13 @@ export class LightSocket implements TextReader {
   /** Resolves at Socket.IO's `connect`. */
   readonly ready: Promise<void>;
   connected = false;
-  private readonly tcp: net.Socket;
-  private upgraded = false;
-  private unread: Buffer | undefined;
-  private arrivalUs = 0;
-  private onConnect!: () => void;
-  private acks?: Map<number, (reply: unknown) => void>;
-  private nextAckId = 0;
+  readonly #tcp: net.Socket;
+  #upgraded = false;
+  #unread: Buffer | undefined;
+  #arrivalUs = 0;
+  #onConnect!: () => void;
+  #acks?: Map<number, (reply: unknown) => void>;
+  #nextAckId = 0;
 
   constructor(
     private readonly destination: Destination,
@@ -49,19 +49,19 @@ export class LightSocket implements TextReader {
       port: Number(port || (secure ? 443 : 80)),
       localAddress: destination.localAddress,
       noDelay: true,
-      onread: { buffer: readBuffer, callback: (length: number) => (this.read(length), true) },
+      onread: { buffer: readBuffer, callback: (length: number) => (this.#read(length), true) },
     };
-    this.tcp = secure
+    this.#tcp = secure
       ? tls.connect({ ...options, servername: net.isIP(hostname) ? undefined : hostname })
       : net.connect(options);
     this.ready = new Promise((resolve, reject) => {
-      this.onConnect = resolve;
-      this.tcp.on("error", reject).on("close", () => {
+      this.#onConnect = resolve;
+      this.#tcp.on("error", reject).on("close", () => {
         this.connected = false;
         reject(new Error(`${destination.origin} closed the connection`));
       });
     });
-    this.tcp.write(
+    this.#tcp.write(
       `GET ${destination.path}?EIO=4&transport=websocket HTTP/1.1\r\nHost: ${host}\r\n` +
         `Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n` +
         `Sec-WebSocket-Key: ${randomBytes(16).toString("base64")}${HEADERS_END}`,
@@ -69,67 +69,67 @@ export class LightSocket implements TextReader {
   }
 
   emitWithAck(event: string, data: unknown): Promise<unknown> {
-    const id = this.nextAckId++;
-    this.send(`42${id}${JSON.stringify([event, data])}`);
-    return new Promise((resolve) => (this.acks ??= new Map()).set(id, resolve));
+    const id = this.#nextAckId++;
+    this.#send(`42${id}${JSON.stringify([event, data])}`);
+    return new Promise((resolve) => (this.#acks ??= new Map()).set(id, resolve));
   }
 
   /** Goes away without a goodbye, as a client does that loses its network. */
   drop(): void {
-    this.tcp.destroy();
+    this.#tcp.destroy();
   }
 
   onText(bytes: Buffer, start: number, end: number): void {
     if (bytes[start] === ENGINE_MESSAGE && bytes[start + 1] === SOCKET_EVENT) {
-      this.onEvent(bytes, start, end, this.arrivalUs);
+      this.onEvent(bytes, start, end, this.#arrivalUs);
     } else {
-      this.onControl(bytes.toString("utf8", start, end));
+      this.#onControl(bytes.toString("utf8", start, end));
     }
   }
 
-  private read(length: number): void {
-    this.arrivalUs = nowUs();
-    const bytes = this.unread ? Buffer.concat([this.unread, readBuffer.subarray(0, length)]) : readBuffer;
-    const end = this.unread ? bytes.length : length;
-    let at = this.upgraded ? 0 : this.readUpgrade(bytes.toString("latin1", 0, end));
-    if (this.upgraded) at = readFrames(bytes, at, end, this);
-    this.unread = at < end ? Buffer.from(bytes.subarray(at, end)) : undefined;
+  #read(length: number): void {
+    this.#arrivalUs = nowUs();
+    const bytes = this.#unread ? Buffer.concat([this.#unread, readBuffer.subarray(0, length)]) : readBuffer;
+    const end = this.#unread ? bytes.length : length;
+    let at = this.#upgraded ? 0 : this.#readUpgrade(bytes.toString("latin1", 0, end));
+    if (this.#upgraded) at = readFrames(bytes, at, end, this);
+    this.#unread = at < end ? Buffer.from(bytes.subarray(at, end)) : undefined;
   }
 
   /** Returns how many bytes the HTTP response took. */
-  private readUpgrade(response: string): number {
+  #readUpgrade(response: string): number {
     const headersEnd = response.indexOf(HEADERS_END);
     if (headersEnd < 0) return 0;
-    this.upgraded = response.startsWith("HTTP/1.1 101");
-    if (!this.upgraded) this.refuse(response.slice(0, response.indexOf("\r")));
+    this.#upgraded = response.startsWith("HTTP/1.1 101");
+    if (!this.#upgraded) this.#refuse(response.slice(0, response.indexOf("\r")));
     return headersEnd + HEADERS_END.length;
   }
 
-  private onControl(packet: string): void {
+  #onControl(packet: string): void {
     if (packet === "2") {
-      this.send("3");
+      this.#send("3");
     } else if (packet.startsWith("0")) {
-      this.send(`40${JSON.stringify(this.destination.auth)}`);
+      this.#send(`40${JSON.stringify(this.destination.auth)}`);
     } else if (packet.startsWith("40")) {
       this.connected = true;
-      this.onConnect();
+      this.#onConnect();
     } else if (packet.startsWith("41")) {
       this.drop();
     } else if (packet.startsWith("43")) {
       const id = parseInt(packet.slice(2));
       const [reply] = JSON.parse(packet.slice(packet.indexOf("["))) as unknown[];
-      this.acks?.get(id)?.(reply);
-      this.acks?.delete(id);
+      this.#acks?.get(id)?.(reply);
+      this.#acks?.delete(id);
     } else if (packet.startsWith("44")) {
-      this.refuse(packet.slice(2));
+      this.#refuse(packet.slice(2));
     }
   }
 
-  private refuse(answer: string): void {
-    this.tcp.destroy(new Error(`${this.destination.origin} refused the connection: ${answer}`));
+  #refuse(answer: string): void {
+    this.#tcp.destroy(new Error(`${this.destination.origin} refused the connection: ${answer}`));
   }
 
-  private send(packet: string): void {
-    this.tcp.write(textFrame(packet, "client"));
+  #send(packet: string): void {
+    this.#tcp.write(textFrame(packet, "client"));
   }
 }

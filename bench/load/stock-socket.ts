@@ -11,10 +11,10 @@ export class StockSocket {
   unrecovered = 0;
   /** Why it last lost its connection or failed to get one. */
   trouble = "";
-  private readonly socket: Socket;
+  readonly #socket: Socket;
 
   constructor({ origin, path, auth }: Destination, onEvent: PacketListener) {
-    const socket = (this.socket = io(origin, { path, auth, forceNew: true }));
+    const socket = (this.#socket = io(origin, { path, auth, forceNew: true }));
     socket.on(EVENT, (data: unknown) => {
       const bytes = Buffer.from(JSON.stringify(data));
       onEvent(bytes, 0, bytes.length, nowUs());
@@ -35,10 +35,10 @@ export class StockSocket {
   }
 
   get connected(): boolean {
-    return this.socket.connected;
+    return this.#socket.connected;
   }
 
   drop(): void {
-    this.socket.disconnect();
+    this.#socket.disconnect();
   }
 }

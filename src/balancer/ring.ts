@@ -5,7 +5,7 @@ const CRC32_POLYNOMIAL = 0xedb88320;
 
 /** A model of the ring behind NGINX's `hash ... consistent`, which tells where NGINX will send a text. */
 export class Ring {
-  private readonly points: { hash: number; worker: string }[] = [];
+  readonly #points: { hash: number; worker: string }[] = [];
 
   constructor(workers: WorkerAddress[]) {
     for (const worker of workers) {
@@ -14,25 +14,25 @@ export class Ring {
       const previous = Buffer.alloc(4);
       for (let point = 0; point < POINTS_PER_SERVER; point++) {
         const hash = crc32(Buffer.concat([seed, previous]));
-        this.points.push({ hash, worker: worker.name });
+        this.#points.push({ hash, worker: worker.name });
         previous.writeUInt32LE(hash);
       }
     }
-    this.points.sort((a, b) => a.hash - b.hash);
+    this.#points.sort((a, b) => a.hash - b.hash);
   }
 
   /** The worker that gets `text`, or undefined where two points coincide and NGINX may keep either. */
   workerOf(text: string): string | undefined {
     const hash = crc32(Buffer.from(text));
-    let [low, high] = [0, this.points.length];
+    let [low, high] = [0, this.#points.length];
     while (low < high) {
       const middle = (low + high) >> 1;
-      if (this.points[middle]!.hash < hash) low = middle + 1;
+      if (this.#points[middle]!.hash < hash) low = middle + 1;
       else high = middle;
     }
-    const index = low % this.points.length;
-    const point = this.points[index]!;
-    return this.points[index + 1]?.hash === point.hash ? undefined : point.worker;
+    const index = low % this.#points.length;
+    const point = this.#points[index]!;
+    return this.#points[index + 1]?.hash === point.hash ? undefined : point.worker;
   }
 
   /** A text that the ring sends to `worker`: the key itself if that does, or else the key with a salt. */

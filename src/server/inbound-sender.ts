@@ -33,69 +33,70 @@ interface Entry {
  * A message waits through a short outage. One that may have reached the broker is never sent again.
  */
 export class InboundSender {
-  private readonly link: Link;
-  private readonly idPrefix = randomBytes(9).toString("base64url");
-  private readonly unsent = new Set<Entry>();
-  private readonly unconfirmed = new Map<string, Entry>();
-  private channel: ConfirmChannel | undefined;
-  private sequence = 0;
-  private pendingBytes = 0;
-  private onIdle: (() => void) | undefined;
-  private closed = false;
+  readonly #link: Link;
+  readonly #idPrefix = randomBytes(9).toString("base64url");
+  readonly #unsent = new Set<Entry>();
+  readonly #unconfirmed = new Map<string, Entry>();
+  #channel: ConfirmChannel | undefined;
+  #sequence = 0;
+  #pendingBytes = 0;
+  #onIdle: (() => void) | undefined;
+  #closed = false;
 
   constructor(
     options: Omit<LinkOptions, "name">,
     private readonly exchange: string,
   ) {
-    this.link = new Link(
+    this.#link = new Link(
       { ...options, name: "inbound" },
-      { open: (session) => this.open(session), status: () => setImmediate(() => this.flush()) },
+      { open: (session) => this.#open(session), status: () => setImmediate(() => this.#flush()) },
     );
   }
 
   send(key: string, body: Buffer, report: (outcome: Outcome) => void): void {
-    if (this.closed) return report(STOPPING);
-    if (this.pendingBytes + body.length > MAX_PENDING_BYTES) return report(FULL);
-    const timer = setTimeout(() => this.abandon(entry), CONFIRM_TIMEOUT_MS);
-    const entry: Entry = { id: `${this.idPrefix}.${++this.sequence}`, key, body, timer, report, returned: false };
-    this.pendingBytes += body.length + ENTRY_BYTES;
-    this.unsent.add(entry);
-    this.flush();
+    if (this.#closed) return report(STOPPING);
+    if (this.#pendingBytes + body.length > MAX_PENDING_BYTES) return report(FULL);
+    const timer = setTimeout(() => this.#abandon(entry), CONFIRM_TIMEOUT_MS);
+    const entry: Entry = { id: `${this.#idPrefix}.${++this.#sequence}`, key, body, timer, report, returned: false };
+    this.#pendingBytes += body.length + ENTRY_BYTES;
+    this.#unsent.add(entry);
+    this.#flush();
   }
 
   /** Waits briefly for the last events, such as the disconnects of a drain. */
   async close(): Promise<void> {
-    this.closed = true;
-    if (this.pendingBytes > 0) await within(CLOSE_TIMEOUT_MS, new Promise<void>((resolve) => (this.onIdle = resolve)));
-    for (const entry of [...this.unsent, ...this.unconfirmed.values()]) this.abandon(entry);
-    await this.link.close();
+    this.#closed = true;
+    if (this.#pendingBytes > 0)
+      await within(CLOSE_TIMEOUT_MS, new Promise<void>((resolve) => (this.#onIdle = resolve)));
+    for (const entry of [...this.#unsent, ...this.#unconfirmed.values()]) this.#abandon(entry);
+    await this.#link.close();
   }
 
-  private async open(session: LinkSession): Promise<void> {
+  async #open(session: LinkSession): Promise<void> {
     const channel = await session.confirmChannel();
     await session.expect(channel.assertExchange(this.exchange, "topic", { durable: true }));
     // The broker returns an unroutable message before it confirms it.
     channel.on("return", ({ properties }: Message) => {
-      const entry = this.unconfirmed.get(properties.messageId as string);
+      const entry = this.#unconfirmed.get(properties.messageId as string);
       if (entry) entry.returned = true;
     });
-    this.channel = channel;
+    this.#channel = channel;
   }
 
-  private flush(): void {
-    if (!this.channel || this.link.status.state !== "ready") return;
-    for (const entry of this.unsent) {
+  #flush(): void {
+    if (!this.#channel || this.#link.status.state !== "ready") return;
+    for (const entry of this.#unsent) {
       try {
-        this.publish(this.channel, entry);
+        this.#publish(this.#channel, entry);
       } catch {
         return; // The channel has just closed. The link reconnects, and flushes again.
       }
-      this.unsent.delete(entry);
-      this.unconfirmed.set(entry.id, entry);
+      this.#unsent.delete(entry);
+      this.#unconfirmed.set(entry.id, entry);
     }
   }
 
-  private publish(channel: ConfirmChannel, entry: Entry): void {
+  #publish(channel: ConfirmChannel, entry: Entry): void {
     const properties = {
       mandatory: true,
       persistent: true,
@@ -105,26 +106,26 @@ export class InboundSender {
       headers: { "x-warren-version": 1 },
     };
     channel.publish(this.exchange, entry.key, entry.body, properties, (error) => {
-      this.settle(entry, error ? UNCONFIRMED : entry.returned ? NO_QUEUE : { ok: true });
-      if (this.unconfirmed.delete(entry.id)) this.release(entry);
+      this.#settle(entry, error ? UNCONFIRMED : entry.returned ? NO_QUEUE : { ok: true });
+      if (this.#unconfirmed.delete(entry.id)) this.#release(entry);
     });
   }
 
   /** What was already written stays in the connection's buffer, and counts against the bound, until it is answered. */
-  private abandon(entry: Entry): void {
-    const wasUnsent = this.unsent.delete(entry);
-    this.settle(entry, wasUnsent ? UNSENT : UNCONFIRMED);
-    if (wasUnsent) this.release(entry);
+  #abandon(entry: Entry): void {
+    const wasUnsent = this.#unsent.delete(entry);
+    this.#settle(entry, wasUnsent ? UNSENT : UNCONFIRMED);
+    if (wasUnsent) this.#release(entry);
   }
 
-  private settle(entry: Entry, outcome: Outcome): void {
+  #settle(entry: Entry, outcome: Outcome): void {
     clearTimeout(entry.timer);
     entry.report?.(outcome);
     entry.report = undefined;
   }
 
-  private release({ body }: Entry): void {
-    this.pendingBytes -= body.length + ENTRY_BYTES;
-    if (this.pendingBytes === 0) this.onIdle?.();
+  #release({ body }: Entry): void {
+    this.#pendingBytes -= body.length + ENTRY_BYTES;
+    if (this.#pendingBytes === 0) this.#onIdle?.();
   }
 }

@@ -32,58 +32,58 @@ export class Child {
   readonly pid: number;
   /** Resolves once the process has ended and all its output is read. */
   readonly exited: Promise<Exit>;
-  private readonly process: ChildProcess;
-  private exit?: Exit;
-  private text = "";
+  readonly #process: ChildProcess;
+  #exit?: Exit;
+  #text = "";
 
   constructor({ name, command, args = [], env, cwd, onOutput }: ChildOptions) {
     this.name = name;
-    this.process = spawn(command, args, {
+    this.#process = spawn(command, args, {
       env: env ?? process.env,
       cwd,
       detached: true,
       stdio: ["ignore", "pipe", "pipe"],
     });
-    this.process.on("error", (error) => (this.text += `${error.message}\n`));
-    if (this.process.pid === undefined) throw new Error(`Cannot start ${name} (${command})`);
-    this.pid = this.process.pid;
+    this.#process.on("error", (error) => (this.#text += `${error.message}\n`));
+    if (this.#process.pid === undefined) throw new Error(`Cannot start ${name} (${command})`);
+    this.pid = this.#process.pid;
 
-    for (const stream of [this.process.stdout, this.process.stderr]) {
+    for (const stream of [this.#process.stdout, this.#process.stderr]) {
       stream?.setEncoding("utf8").on("data", (text: string) => {
-        this.text += text;
-        if (this.text.length > 2 * MAX_OUTPUT_CHARS) this.text = this.text.slice(-MAX_OUTPUT_CHARS);
+        this.#text += text;
+        if (this.#text.length > 2 * MAX_OUTPUT_CHARS) this.#text = this.#text.slice(-MAX_OUTPUT_CHARS);
         onOutput?.(text);
       });
     }
 
     const callOff = afterOwnExit('kill -s KILL -- "-$1"', String(this.pid));
-    this.process.once("exit", () => {
-      this.killGroup();
+    this.#process.once("exit", () => {
+      this.#killGroup();
       callOff();
     });
     this.exited = new Promise((resolve) => {
-      this.process.once("close", (code, signal) => resolve((this.exit = { code, signal })));
+      this.#process.once("close", (code, signal) => resolve((this.#exit = { code, signal })));
     });
   }
 
   /** Standard output and error as they came; at least the last mebibyte. */
   output(): string {
-    return this.text;
+    return this.#text;
   }
 
   signal(name: NodeJS.Signals): void {
-    this.process.kill(name);
+    this.#process.kill(name);
   }
 
   /** Polls until `isReady`. If the process ends or takes too long first, stops it and rejects with its last words. */
   async waitUntil(isReady: () => boolean | Promise<boolean>, abort?: AbortSignal): Promise<void> {
     const deadline = Date.now() + START_DEADLINE_MS;
     while (!(await isReady())) {
-      if (this.exit) throw this.failure(`ended with ${this.exit.signal ?? `code ${this.exit.code}`}`);
+      if (this.#exit) throw this.#failure(`ended with ${this.#exit.signal ?? `code ${this.#exit.code}`}`);
       if (abort?.aborted || Date.now() > deadline) {
         await this.kill();
         abort?.throwIfAborted();
-        throw this.failure(`was not ready after ${START_DEADLINE_MS / 1000} s`);
+        throw this.#failure(`was not ready after ${START_DEADLINE_MS / 1000} s`);
       }
       await sleep(POLL_INTERVAL_MS);
     }
@@ -103,12 +103,12 @@ export class Child {
     await this.exited;
   }
 
-  private failure(what: string): Error {
-    return new Error(`${this.name} ${what}:\n${this.text.slice(-QUOTED_OUTPUT_CHARS).trimEnd()}`);
+  #failure(what: string): Error {
+    return new Error(`${this.name} ${what}:\n${this.#text.slice(-QUOTED_OUTPUT_CHARS).trimEnd()}`);
   }
 
   /** Ends what the process left behind, such as the workers of a killed NGINX. */
-  private killGroup(): void {
+  #killGroup(): void {
     try {
       process.kill(-this.pid, "SIGKILL");
     } catch {

@@ -2,8 +2,8 @@ import { startProgram, type Program, type ProgramOptions } from "./program";
 
 /** A worker or the gateway of a stack: a program that can be started again at the same address. */
 export class Member {
-  private current?: Program;
-  private starting?: Promise<Program>;
+  #current?: Program;
+  #starting?: Promise<Program>;
 
   constructor(private readonly options: ProgramOptions & { name: string }) {}
 
@@ -13,8 +13,8 @@ export class Member {
 
   /** The latest process. */
   get program(): Program {
-    if (!this.current) throw new Error(`${this.name} has not started`);
-    return this.current;
+    if (!this.#current) throw new Error(`${this.name} has not started`);
+    return this.#current;
   }
 
   get pid(): number {
@@ -23,13 +23,13 @@ export class Member {
 
   /** Starts a new process, and resolves when it is ready. */
   async start(): Promise<void> {
-    this.starting = startProgram(this.options);
-    this.current = await this.starting;
+    this.#starting = startProgram(this.options);
+    this.#current = await this.#starting;
   }
 
   /** SIGTERM, on which a worker drains. */
   async stop(): Promise<void> {
-    await this.current?.stop();
+    await this.#current?.stop();
   }
 
   async restart(): Promise<void> {
@@ -38,7 +38,7 @@ export class Member {
   }
 
   async kill(): Promise<void> {
-    const program = await this.starting?.catch(() => undefined);
+    const program = await this.#starting?.catch(() => undefined);
     await program?.kill();
   }
 }

@@ -27,106 +27,106 @@ export interface BridgeOptions {
 
 /** Passes JSON from the Redis channel `<prefix><room>` to that room as `message`, at most once. */
 export class Bridge {
-  private readonly subscriber: Redis;
-  private readonly commands: Redis;
-  private readonly election: Election;
-  private readonly timer: NodeJS.Timeout;
-  private batch: JsonEvent[] = [];
-  private readonly warnings: Warnings;
+  readonly #subscriber: Redis;
+  readonly #commands: Redis;
+  readonly #election: Election;
+  readonly #timer: NodeJS.Timeout;
+  #batch: JsonEvent[] = [];
+  readonly #warnings: Warnings;
   /** Until the first claim or the first failure to reach Redis, a message might find nobody forwarding. */
   isStarting = true;
 
   constructor(private readonly options: BridgeOptions) {
     const { redisUrl, prefix, exchange, publisher, logger } = options;
-    this.warnings = new Warnings(logger);
-    this.subscriber = connectRedis(redisUrl, logger);
-    this.commands = connectRedis(redisUrl, logger);
-    this.election = new Election(this.commands, `${keyPrefix(exchange)}bridge:${prefix}`, () => this.hasBroker());
-    this.showRole();
+    this.#warnings = new Warnings(logger);
+    this.#subscriber = connectRedis(redisUrl, logger);
+    this.#commands = connectRedis(redisUrl, logger);
+    this.#election = new Election(this.#commands, `${keyPrefix(exchange)}bridge:${prefix}`, () => this.#hasBroker());
+    this.#showRole();
 
-    this.subscriber.on("pmessageBuffer", (_, channel: Buffer, message: Buffer) => this.receive(channel, message));
-    this.subscriber.on("message", (_, announcement: string) => {
-      this.election.hear(announcement);
-      this.showRole();
+    this.#subscriber.on("pmessageBuffer", (_, channel: Buffer, message: Buffer) => this.#receive(channel, message));
+    this.#subscriber.on("message", (_, announcement: string) => {
+      this.#election.hear(announcement);
+      this.#showRole();
     });
-    this.subscriber.on("close", () => {
-      this.election.loseTrack();
-      this.showRole();
+    this.#subscriber.on("close", () => {
+      this.#election.loseTrack();
+      this.#showRole();
     });
-    for (const redis of [this.subscriber, this.commands]) {
-      redis.on("ready", () => void this.stand()).once("close", () => (this.isStarting = false));
+    for (const redis of [this.#subscriber, this.#commands]) {
+      redis.on("ready", () => void this.#stand()).once("close", () => (this.isStarting = false));
     }
-    publisher.on("status", () => void this.stand());
-    this.timer = setInterval(() => void this.stand(), CLAIM_INTERVAL_MS);
+    publisher.on("status", () => void this.#stand());
+    this.#timer = setInterval(() => void this.#stand(), CLAIM_INTERVAL_MS);
   }
 
   async close(): Promise<void> {
-    clearInterval(this.timer);
-    await within(HANDOVER_TIMEOUT_MS, this.election.resign());
-    this.subscriber.disconnect();
-    this.commands.disconnect();
-    this.election.loseTrack();
-    this.flush();
+    clearInterval(this.#timer);
+    await within(HANDOVER_TIMEOUT_MS, this.#election.resign());
+    this.#subscriber.disconnect();
+    this.#commands.disconnect();
+    this.#election.loseTrack();
+    this.#flush();
   }
 
   /** A gateway that is cut off from the broker lets the lease go to one that is not. */
-  private hasBroker(): boolean {
+  #hasBroker(): boolean {
     const { state } = this.options.publisher.status();
     return state === "ready" || state === "blocked";
   }
 
   /** Subscribing again changes nothing, and proves that this gateway can hear before it claims the lease. */
-  private async stand(): Promise<void> {
-    if (this.subscriber.status !== "ready" || this.commands.status !== "ready") return;
+  async #stand(): Promise<void> {
+    if (this.#subscriber.status !== "ready" || this.#commands.status !== "ready") return;
     const pattern = `${this.options.prefix.replace(/[\\*?[\]]/g, "\\$&")}*`;
     try {
-      await Promise.all([this.subscriber.psubscribe(pattern), this.subscriber.subscribe(this.election.channel)]);
-      const isCandidate = this.hasBroker();
-      await this.election.claim();
+      await Promise.all([this.#subscriber.psubscribe(pattern), this.#subscriber.subscribe(this.#election.channel)]);
+      const isCandidate = this.#hasBroker();
+      await this.#election.claim();
       if (isCandidate) this.isStarting = false;
     } catch (error) {
-      this.warn(error, "The Redis bridge cannot reach Redis");
+      this.#warn(error, "The Redis bridge cannot reach Redis");
     }
   }
 
-  private receive(channel: Buffer, message: Buffer): void {
-    if (!this.election.isLeader) return;
+  #receive(channel: Buffer, message: Buffer): void {
+    if (!this.#election.isLeader) return;
     const { prefix, limits } = this.options;
     const name = channel.toString();
-    if (name === this.election.channel) return;
+    if (name === this.#election.channel) return;
     try {
       const rooms = [name.slice(prefix.length)];
       if (name === prefix || !isUtf8(channel)) throw new WarrenError("INVALID_ROOM", "The channel names no room");
       checkRooms(rooms, limits);
       const event = { rooms, except: [], namespace: "/", event: "message", argsJson: checkJson(message, limits) };
-      if (this.batch.push(event) === 1) process.nextTick(() => this.flush());
+      if (this.#batch.push(event) === 1) process.nextTick(() => this.#flush());
     } catch (error) {
-      this.drop(1, error, name.slice(0, limits.maxRoomLength));
+      this.#drop(1, error, name.slice(0, limits.maxRoomLength));
     }
   }
 
   /** Pub/Sub has no back-pressure. The publisher's outbox is the bound, and what it refuses is dropped. */
-  private flush(): void {
-    const count = this.batch.length;
+  #flush(): void {
+    const count = this.#batch.length;
     if (count === 0) return;
-    this.options.publisher.publish(this.batch).then(
+    this.options.publisher.publish(this.#batch).then(
       () => this.options.metrics.events.inc({ source: "bridge" }, count),
-      (error: unknown) => this.drop(count, error),
+      (error: unknown) => this.#drop(count, error),
     );
-    this.batch = [];
+    this.#batch = [];
   }
 
-  private drop(count: number, error: unknown, channel?: string): void {
+  #drop(count: number, error: unknown, channel?: string): void {
     this.options.metrics.dropped.inc({ source: "bridge", reason: codeOf(error) }, count);
-    this.warn(error, "The Redis bridge dropped a message", channel);
+    this.#warn(error, "The Redis bridge dropped a message", channel);
   }
 
-  private warn(error: unknown, message: string, channel?: string): void {
-    this.warnings.log(codeOf(error), message, { channel, reason: messageOf(error) });
+  #warn(error: unknown, message: string, channel?: string): void {
+    this.#warnings.log(codeOf(error), message, { channel, reason: messageOf(error) });
   }
 
-  private showRole(): void {
-    this.options.metrics.bridgeActive.set({ prefix: this.options.prefix }, Number(this.election.isLeader));
+  #showRole(): void {
+    this.options.metrics.bridgeActive.set({ prefix: this.options.prefix }, Number(this.#election.isLeader));
   }
 }
 

@@ -24,9 +24,9 @@ return redis.call("PUBLISH", KEYS[1], "${VACANT}")`;
  * everyone. No clock is compared: a leader that was paused, and reads on when it wakes, still stops at the right place.
  */
 export class Election {
-  private readonly id = randomUUID();
-  private resigned = false;
-  private onSuccession: (() => void) | undefined;
+  readonly #id = randomUUID();
+  #resigned = false;
+  #onSuccession: (() => void) | undefined;
   isLeader = false;
 
   constructor(
@@ -38,14 +38,14 @@ export class Election {
 
   /** Takes the lease if it is free, or renews it. Call it only while the subscription is known to work. */
   async claim(): Promise<void> {
-    if (!this.resigned && this.canLead()) await this.redis.eval(CLAIM, 1, this.channel, this.id, LEASE_MS);
+    if (!this.#resigned && this.canLead()) await this.redis.eval(CLAIM, 1, this.channel, this.#id, LEASE_MS);
   }
 
   hear(announcement: string): void {
     // A leader that has resigned goes on until its successor is announced, so that no message falls between them.
     if (announcement === VACANT) return void this.claim().catch(() => undefined);
-    this.isLeader = announcement === this.id;
-    if (!this.isLeader) this.onSuccession?.();
+    this.isLeader = announcement === this.#id;
+    if (!this.isLeader) this.#onSuccession?.();
   }
 
   /** Announcements may have been missed. */
@@ -55,8 +55,8 @@ export class Election {
 
   /** Resolves when another gateway has taken over, or at once if there is none. */
   async resign(): Promise<void> {
-    this.resigned = true;
-    const listeners = (await this.redis.eval(RESIGN, 1, this.channel, this.id)) as number;
-    if (listeners > 1 && this.isLeader) await new Promise<void>((resolve) => (this.onSuccession = resolve));
+    this.#resigned = true;
+    const listeners = (await this.redis.eval(RESIGN, 1, this.channel, this.#id)) as number;
+    if (listeners > 1 && this.isLeader) await new Promise<void>((resolve) => (this.#onSuccession = resolve));
   }
 }

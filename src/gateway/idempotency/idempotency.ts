@@ -42,7 +42,7 @@ export class Idempotency {
     const claim = JSON.stringify({ fingerprint, attempt: randomUUID() });
     let result: Result;
     try {
-      const earlier = await this.claimOrAwait<Result>(name, claim, fingerprint);
+      const earlier = await this.#claimOrAwait<Result>(name, claim, fingerprint);
       if (earlier) return { result: earlier, replayed: true };
       result = await work();
     } catch (error) {
@@ -57,7 +57,7 @@ export class Idempotency {
   }
 
   /** Resolves to the earlier request's result, or to undefined once the key is ours. */
-  private async claimOrAwait<Result>(name: string, claim: string, fingerprint: string): Promise<Result | undefined> {
+  async #claimOrAwait<Result>(name: string, claim: string, fingerprint: string): Promise<Result | undefined> {
     for (const deadline = Date.now() + this.times.waitMs; ; await sleep(POLL_INTERVAL_MS)) {
       const found = await this.records.claim(name, claim, this.times.claimTtlMs);
       if (found === null) return undefined;

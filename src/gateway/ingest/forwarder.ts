@@ -38,9 +38,9 @@ type Refused = [Message, WarrenError];
  * cannot be overtaken.
  */
 export class Forwarder {
-  private readonly waiting: Message[] = [];
-  private running: Promise<void> | undefined;
-  private stopped = false;
+  readonly #waiting: Message[] = [];
+  #running: Promise<void> | undefined;
+  #stopped = false;
 
   constructor(
     private readonly channel: ConfirmChannel,
@@ -52,45 +52,45 @@ export class Forwarder {
   }
 
   add(message: Message): void {
-    this.waiting.push(message);
-    this.running ??= this.run().catch(this.fail);
+    this.#waiting.push(message);
+    this.#running ??= this.#run().catch(this.fail);
   }
 
   /** Resolves when the batch under way has ended. The broker gives what is unacknowledged to the next gateway. */
   async stop(): Promise<void> {
-    this.stopped = true;
-    await this.running;
+    this.#stopped = true;
+    await this.#running;
   }
 
-  private async run(): Promise<void> {
+  async #run(): Promise<void> {
     await new Promise(setImmediate);
-    while (this.waiting.length > 0 && !this.stopped) await this.forward(this.takeBatch());
-    this.running = undefined;
+    while (this.#waiting.length > 0 && !this.#stopped) await this.#forward(this.#takeBatch());
+    this.#running = undefined;
   }
 
-  private takeBatch(): Message[] {
+  #takeBatch(): Message[] {
     let bytes = 0;
-    const tooMany = this.waiting.findIndex(({ content }) => (bytes += content.length) > this.settings.maxBodyBytes);
-    return this.waiting.splice(0, tooMany === -1 ? this.waiting.length : Math.max(tooMany, 1));
+    const tooMany = this.#waiting.findIndex(({ content }) => (bytes += content.length) > this.settings.maxBodyBytes);
+    return this.#waiting.splice(0, tooMany === -1 ? this.#waiting.length : Math.max(tooMany, 1));
   }
 
-  private async forward(batch: Message[]): Promise<void> {
+  async #forward(batch: Message[]): Promise<void> {
     const accepted: Accepted[] = [];
     const refused: Refused[] = [];
     for (const message of batch) {
       try {
-        accepted.push([message, this.parse(message)]);
+        accepted.push([message, this.#parse(message)]);
       } catch (error) {
         if (!(error instanceof WarrenError)) throw error;
         refused.push([message, error]);
       }
     }
-    if (accepted.length > 0 && !(await this.publish(accepted, refused))) return;
-    if (refused.length > 0) await this.refuse(refused);
+    if (accepted.length > 0 && !(await this.#publish(accepted, refused))) return;
+    if (refused.length > 0) await this.#refuse(refused);
     this.channel.ack(batch.at(-1) as Message, true);
   }
 
-  private parse({ content }: Message): JsonEvent[] {
+  #parse({ content }: Message): JsonEvent[] {
     const { maxBodyBytes, connection } = this.settings;
     if (content.length > maxBodyBytes) {
       const reason = `A message of ${content.length} bytes is over the limit of ${maxBodyBytes}`;
@@ -100,15 +100,15 @@ export class Forwarder {
   }
 
   /** Resolves to false if it was stopped first. A message that the publisher will never take joins `refused`. */
-  private async publish(accepted: Accepted[], refused: Refused[]): Promise<boolean> {
+  async #publish(accepted: Accepted[], refused: Refused[]): Promise<boolean> {
     const events = accepted.flatMap(([, ofMessage]) => ofMessage);
-    for (let attempt = 1; await this.brokerTakesEvents(); attempt++) {
+    for (let attempt = 1; await this.#brokerTakesEvents(); attempt++) {
       try {
         await this.parts.publisher.publish(events);
         this.parts.metrics.events.inc({ source: "ingest" }, events.length);
         return true;
       } catch (error) {
-        if (error instanceof WarrenError && PERMANENT.has(error.code)) return this.isolate(accepted, refused, error);
+        if (error instanceof WarrenError && PERMANENT.has(error.code)) return this.#isolate(accepted, refused, error);
         if (attempt === 1) this.parts.logger.warn({ reason: messageOf(error) }, "The ingest queue is held up");
         await sleep(RETRY_DELAY_MS);
       }
@@ -120,20 +120,20 @@ export class Forwarder {
    * Resolves to false if it was stopped first. Workers deliver a logged event without the broker, so each attempt that
    * timed out during an alarm would be one more copy.
    */
-  private async brokerTakesEvents(): Promise<boolean> {
-    while (!this.stopped && this.parts.publisher.status().state !== "ready") await sleep(READY_POLL_MS);
-    return !this.stopped;
+  async #brokerTakesEvents(): Promise<boolean> {
+    while (!this.#stopped && this.parts.publisher.status().state !== "ready") await sleep(READY_POLL_MS);
+    return !this.#stopped;
   }
 
-  private async isolate(accepted: Accepted[], refused: Refused[], error: WarrenError): Promise<boolean> {
+  async #isolate(accepted: Accepted[], refused: Refused[], error: WarrenError): Promise<boolean> {
     for (const one of accepted) {
       if (accepted.length === 1) refused.push([one[0], error]);
-      else if (!(await this.publish([one], refused))) return false;
+      else if (!(await this.#publish([one], refused))) return false;
     }
     return true;
   }
 
-  private async refuse(refused: Refused[]): Promise<void> {
+  async #refuse(refused: Refused[]): Promise<void> {
     await deadLetter(this.channel, this.settings.connection.exchange, refused);
     for (const [, { code }] of refused) this.parts.metrics.dropped.inc({ source: "ingest", reason: code });
     this.parts.logger.warn({ count: refused.length, reason: refused[0]?.[1].message }, "Dead-lettered from ingest");

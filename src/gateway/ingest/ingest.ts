@@ -13,8 +13,8 @@ const HANDOVER_TIMEOUT_MS = 2000;
 
 /** Consumes `<exchange>.ingest`, where backends put plain JSON events without computing a routing key. */
 export class Ingest {
-  private readonly link: Link;
-  private current: { channel: ConfirmChannel; forwarder: Forwarder } | undefined;
+  readonly #link: Link;
+  #current: { channel: ConfirmChannel; forwarder: Forwarder } | undefined;
 
   constructor(
     urls: string[],
@@ -22,39 +22,39 @@ export class Ingest {
     private readonly parts: IngestParts,
   ) {
     const { tls, heartbeatSeconds } = settings.connection;
-    this.link = new Link(
+    this.#link = new Link(
       { urls, tls, heartbeatSeconds, logger: parts.logger, name: "ingest" },
-      { open: (session) => this.open(session) },
+      { open: (session) => this.#open(session) },
     );
   }
 
   get status() {
-    return this.link.status;
+    return this.#link.status;
   }
 
   /** It does not cancel the consumer: the next gateway would start while this one still held earlier messages. */
   async close(): Promise<void> {
-    await within(HANDOVER_TIMEOUT_MS, this.finishBatch());
-    await this.link.close();
+    await within(HANDOVER_TIMEOUT_MS, this.#finishBatch());
+    await this.#link.close();
   }
 
-  private async finishBatch(): Promise<void> {
-    await this.current?.forwarder.stop();
+  async #finishBatch(): Promise<void> {
+    await this.#current?.forwarder.stop();
     // Closing the connection could overtake the last acknowledgement. A round trip on its channel cannot.
-    await this.current?.channel.prefetch(this.prefetch);
+    await this.#current?.channel.prefetch(this.#prefetch);
   }
 
-  private async open(session: LinkSession): Promise<void> {
-    void this.current?.forwarder.stop();
+  async #open(session: LinkSession): Promise<void> {
+    void this.#current?.forwarder.stop();
     const channel = await session.confirmChannel();
     const forwarder = new Forwarder(channel, (error) => session.fail(error), this.settings, this.parts);
-    this.current = { channel, forwarder };
+    this.#current = { channel, forwarder };
     const queue = await session.expect(declareQueues(channel, this.settings.connection.exchange));
-    await consume(session, channel, queue, this.prefetch, (message) => forwarder.add(message));
+    await consume(session, channel, queue, this.#prefetch, (message) => forwarder.add(message));
   }
 
   /** RabbitMQ cannot bound a consumer's messages by size, so their number follows from the largest payload. */
-  private get prefetch(): number {
+  get #prefetch(): number {
     const fitting = Math.floor(PREFETCH_BYTES / this.settings.connection.limits.maxPayloadBytes);
     return Math.min(MAX_PREFETCH_MESSAGES, fitting);
   }
