@@ -19,7 +19,7 @@ module.exports = {
   },
   globalSetup: "<rootDir>/test/support/global-setup.ts",
   globalTeardown: "<rootDir>/test/support/global-teardown.ts",
-  // Tests mostly wait for real services, so no core needs to be kept free.
-  maxWorkers: Math.min(availableParallelism(), MAX_WORKERS),
+  // Tests mostly wait for real services, so there is room for one more than the cores.
+  maxWorkers: Math.min(availableParallelism() + 1, MAX_WORKERS),
   testTimeout: 120_000,
 };
