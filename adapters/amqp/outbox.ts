@@ -4,7 +4,7 @@ import { encodeBatch } from "../wire/batch";
 import { WarrenError } from "../base/errors";
 import type { LogWriter } from "../wire/log-entry";
 import { within } from "../base/promises";
-import { isTransient } from "../wire/record";
+import { isCommand, isTransient } from "../wire/record";
 import { Batcher, type Draft, type Receipt, type Route } from "./batcher";
 import type { Outcome, Sender } from "./broker";
 import { Linger } from "./linger";
@@ -113,7 +113,8 @@ export class Outbox {
     this.#accepted++;
     if (this.parts.log && "length" in route && route.length > MAX_LOGGED_KEYS) route = TO_EVERYONE;
     const draft = this.#batcher.add(record, route);
-    if (draft.isFull) this.#linger.hurry();
+    // Someone is usually waiting for a command, or for its answer.
+    if (draft.isFull || isCommand(record)) this.#linger.hurry();
     else this.#linger.added();
     this.#expiryTimer ??= setInterval(() => this.#expire(), EXPIRY_CHECK_MS);
     return draft.receipt.promise;

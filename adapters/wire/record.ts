@@ -84,6 +84,10 @@ function writeAscii(bytes: Buffer, text: string, at: number): number {
   return text.length;
 }
 
+export function isCommand(record: Buffer): boolean {
+  return (record[0] as Kind) === Kind.Command;
+}
+
 export function isTransient(record: Buffer): boolean {
   return (record[1]! & Flag.Transient) !== 0;
 }

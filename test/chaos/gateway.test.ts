@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { type RabbitMqNode, startRabbitMq } from "../../src/stack";
 import { dataUntil, embedGateway, message, numbers, openChannel } from "../support/gateway";
 import { redisUrl } from "../support/services";
@@ -28,6 +29,31 @@ describe("the gateway and a real broker's faults", () => {
     await publish("end");
     expect(await dataUntil(client, "end")).toEqual(["end"]);
     expect(await client.emitWithAck("vote", 2)).toMatchObject({ code: "NO_QUEUE_BOUND" });
+  });
+
+  test("the ingest queue waits out an alarm, so that the log does not deliver an event at each attempt", async () => {
+    const env = clusterEnv({ AMQP_URL: broker.url, REDIS_URL: redisUrl(), PUBLISH_TIMEOUT_MS: "300" });
+    await (await embedGateway(env)).close();
+    const client = await connectAs((await embedWorker(env)).url);
+    const channel = await openChannel(broker.url);
+    const enqueue = (data: string) =>
+      channel.sendToQueue(`${env.AMQP_EXCHANGE}.ingest`, Buffer.from(JSON.stringify(message(data))));
+    // It is the queue's one active consumer, and keeps the message from the gateway until its channel closes.
+    const holder = await openChannel(broker.url);
+    await holder.consume(`${env.AMQP_EXCHANGE}.ingest`, () => {});
+    const gateway = await embedGateway(env);
+    enqueue("held");
+    await channel.waitForConfirms();
+
+    afterTest(() => broker.ctl("set_vm_memory_high_watermark", "0.4"));
+    await broker.ctl("set_vm_memory_high_watermark", "0");
+    await until(async () => (await gateway.call("/v1/cluster")).body.gateway.broker === "blocked");
+    await holder.close();
+    // The window in which several attempts would time out.
+    await sleep(2000);
+    await broker.ctl("set_vm_memory_high_watermark", "0.4");
+    enqueue("end");
+    expect(await dataUntil(client, "end")).toEqual(["held", "end"]);
   });
 
   test("persistent messages on the ingest queue survive a restart with no gateway running", async () => {

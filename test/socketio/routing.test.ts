@@ -1,4 +1,5 @@
 import { routingKey } from "../../adapters";
+import { Linger } from "../../adapters/amqp/linger";
 import { encodeHeartbeat } from "../../adapters/wire/heartbeat";
 import { Router, tenantBeforeSlash, TO_EVERYONE } from "../../adapters/routing/router";
 import { range, serverSide, tenantSharingKeyWith, useCluster } from "../support/cluster";
@@ -78,6 +79,17 @@ test("an event for most keys goes on the empty key, and one for half of them sti
   const tenantOfEachKey = [...new Map(range(4000).map((n) => [routingKey(`t${n}`), `t${n}`])).values()];
   expect(router.keysToSend(tenantOfEachKey.slice(0, 128))).toHaveLength(128);
   expect(router.keysToSend(tenantOfEachKey.slice(0, 129))).toBe(TO_EVERYONE);
+});
+
+test("a command is sent at once, where an event may linger", async () => {
+  const publisher = cluster().publisher();
+  await publisher.ready();
+  const mayLinger = jest.spyOn(Linger.prototype, "added");
+  cluster().defer(() => mayLinger.mockRestore());
+  await publisher.in("acme").disconnectSockets();
+  expect(mayLinger).toHaveBeenCalledTimes(0);
+  await publisher.to("acme").emit("e");
+  expect(mayLinger).toHaveBeenCalledTimes(1);
 });
 
 test("events for many keys of one worker travel in one message", async () => {
