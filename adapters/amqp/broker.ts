@@ -7,10 +7,16 @@ export interface Broker {
 }
 
 /**
+ * `partial`: some queue is ending or on a node that is down. Every other queue has the message.
  * `lost`: the connection ended first, so the message may or may not have been routed.
  * `oversize`: it is over the broker's own limit, and would end the next connection too.
  */
-export type Outcome = "confirmed" | "refused" | "oversize" | "lost";
+export type Outcome = "confirmed" | "partial" | "oversize" | "lost";
+
+/** Whether every queue that works has the message. */
+export function wasRouted(outcome: Outcome): boolean {
+  return outcome === "confirmed" || outcome === "partial";
+}
 
 export interface Sender {
   /**

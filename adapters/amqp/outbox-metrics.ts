@@ -4,6 +4,7 @@ import { counter } from "../base/metrics";
 /** What an outbox counts. */
 export class OutboxMetrics {
   readonly published: Counter.Internal;
+  readonly partial: Counter.Internal;
   readonly unlogged: Counter.Internal;
   readonly bytes: Gauge.Internal<string>;
   readonly #failures: Counter;
@@ -18,6 +19,7 @@ export class OutboxMetrics {
       return child;
     };
     this.published = bySender("warren_events_published_total", "Events and commands that the broker confirmed");
+    this.partial = bySender("warren_events_partial_total", "Published events that some queue could not take");
     this.unlogged = bySender("warren_events_unlogged_total", "Events published while the replay log was out of reach");
     this.#failures = counter(registry, "warren_publish_failures_total", "Events refused or given up", [
       "sender",

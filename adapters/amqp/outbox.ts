@@ -4,6 +4,7 @@ import { encodeBatch } from "../wire/batch";
 import { WarrenError } from "../base/errors";
 import type { LogWriter } from "../wire/log-entry";
 import { within } from "../base/promises";
+import { Warnings } from "../base/warnings";
 import { isCommand, isTransient } from "../wire/record";
 import { Batcher, type Draft, type Receipt, type Route } from "./batcher";
 import type { Outcome, Sender } from "./broker";
@@ -32,9 +33,6 @@ const MAX_APPEND_BYTES = 512 * 1024;
 const MAX_APPEND_BATCHES = 256;
 /** A record is stored once for each of its keys. With more keys than this it goes to everyone, and is stored once. */
 const MAX_LOGGED_KEYS = 8;
-/** With the wait doubling, a refused batch is tried for about three seconds. */
-const FIRST_RESEND_MS = 25;
-const MAX_RESENDS = 7;
 const EXPIRY_CHECK_MS = 100;
 const LOGGED: Receipt = Object.freeze({ logged: true });
 const NOT_LOGGED: Receipt = Object.freeze({ logged: false });
@@ -46,6 +44,7 @@ const NOT_LOGGED: Receipt = Object.freeze({ logged: false });
 export class Outbox {
   readonly #batcher: Batcher;
   readonly #linger: Linger;
+  readonly #warnings: Warnings;
   /** A batch passes through these four in turn. */
   readonly #unlogged: Draft[] = [];
   #appending: Draft[] = [];
@@ -70,6 +69,7 @@ export class Outbox {
     private readonly settings: Settings,
     private readonly parts: OutboxParts,
   ) {
+    this.#warnings = new Warnings(settings.logger);
     this.#linger = new Linger(settings.lingerMs, () => this.#flush());
     this.#batcher = new Batcher({
       totalOrder: parts.totalOrder,
@@ -196,12 +196,12 @@ export class Outbox {
       sent++;
       this.#unconfirmed.add(draft);
       this.#unconfirmedBytes += draft.bytes;
-      this.#transmit(draft, 0);
+      this.#transmit(draft);
     }
     this.#unsent.splice(0, sent);
   }
 
-  #transmit(draft: Draft, refusals: number): void {
+  #transmit(draft: Draft): void {
     const connection = this.#connection;
     const { serial, emittedAt, sequence, records, routes, keys } = draft;
     const route = routes[0]!;
@@ -209,22 +209,25 @@ export class Outbox {
     const message = encodeBatch({ sender: this.parts.id, serial, emittedAt, sequence }, records);
     this.parts.sender.send(routingKeys, message, (outcome) => {
       // A lost batch stays unconfirmed until the change of status takes it back.
-      if (connection !== this.#connection || outcome === "lost") return;
-      if (outcome !== "refused" || refusals === MAX_RESENDS) return this.#settle(draft, outcome);
-      // The broker refuses a batch when one of its queues ends just then, as a worker's does when it is killed. The
-      // other queues have the batch and know its repeat, so all that a resend changes is the answer.
-      setTimeout(
-        () => connection === this.#connection && this.#unconfirmed.has(draft) && this.#transmit(draft, refusals + 1),
-        FIRST_RESEND_MS * 2 ** refusals,
-      ).unref();
+      if (connection === this.#connection && outcome !== "lost") this.#settle(draft, outcome);
     });
   }
 
   #settle(draft: Draft, outcome: Exclude<Outcome, "lost">): void {
     if (!this.#unconfirmed.delete(draft)) return;
     this.#unconfirmedBytes -= draft.bytes;
-    this.#finish(draft, outcome === "confirmed" ? undefined : errorFor(outcome));
+    if (outcome === "partial") this.#notePartial(draft);
+    this.#finish(draft, outcome === "oversize" ? oversize() : undefined);
     if (this.#unsent.length > 0 && this.#unconfirmed.size <= MAX_UNCONFIRMED_BATCHES / 2) this.#send();
+  }
+
+  /**
+   * This is no failure: a worker whose queue is gone finds that out and makes up for it. RabbitMQ 4.2 keeps the queues
+   * of a node for as long as it is down, so a rejection would fail every publish on their keys until it is back.
+   */
+  #notePartial({ records }: Draft): void {
+    this.parts.metrics.partial.inc(records.length);
+    this.#warnings.log("QUEUE_DOWN", "The broker could not take events to a queue: a worker or a broker node has gone");
   }
 
   /** What was not confirmed goes out again first. Workers know a repeat by its serial. */
@@ -281,10 +284,8 @@ function takeExpired(drafts: Draft[], now: number): Draft[] {
   return drafts.splice(0, firstLive === -1 ? Infinity : firstLive);
 }
 
-function errorFor(outcome: "refused" | "oversize"): WarrenError {
-  return outcome === "oversize"
-    ? new WarrenError("PAYLOAD_TOO_LARGE", "The event's batch is over the broker's max_message_size")
-    : new WarrenError("BROKER_REFUSED", "The broker could not take the event to every queue");
+function oversize(): WarrenError {
+  return new WarrenError("PAYLOAD_TOO_LARGE", "The event's batch is over the broker's max_message_size");
 }
 
 function lastStampOf({ sequence, records }: Draft): number {

@@ -47,7 +47,7 @@ export class SendChannel {
         if (!error) settle("confirmed");
         else if (length > this.#maxMessageBytes) settle("oversize");
         // amqplib fails the callbacks of a closing channel before it tells anyone that it closes.
-        else queueMicrotask(() => settle(session.ended ? "lost" : "refused"));
+        else queueMicrotask(() => settle(session.ended ? "lost" : "partial"));
       });
     } catch (error) {
       session.fail(error);

@@ -1,6 +1,6 @@
 import { EventEmitter } from "node:events";
 import type { Receipt } from "../amqp/batcher";
-import type { Inbox, Sender } from "../amqp/broker";
+import { wasRouted, type Inbox, type Sender } from "../amqp/broker";
 import { OutboxMetrics } from "../amqp/outbox-metrics";
 import { MIB, resolveSettings, type ConnectionOptions, type Settings } from "../amqp/options";
 import { Outbox } from "../amqp/outbox";
@@ -190,7 +190,7 @@ export class Publisher<
 
   #poll(): void {
     this.#sender.send([HEARTBEAT_KEY], encodeHeartbeat({ type: "poll" }), (outcome) => {
-      if (outcome === "confirmed") this.#unheardPolls++;
+      if (wasRouted(outcome)) this.#unheardPolls++;
     });
   }
 

@@ -1,4 +1,4 @@
-import { workerKey, type Sender } from "../amqp/broker";
+import { wasRouted, workerKey, type Sender } from "../amqp/broker";
 import { HEARTBEAT_INTERVAL_MS, Roster, UNHEARD_BEATS_TO_DEAF } from "../amqp/roster";
 import { encodeBatch } from "../wire/batch";
 import { encodeHeartbeat, HEARTBEAT_KEY, type Heartbeat, type WorkerReport } from "../wire/heartbeat";
@@ -116,6 +116,6 @@ export class Pulse {
     this.#changeTimer = undefined;
     if (this.#stopped || !this.parts.isConnected()) return;
     const message = encodeHeartbeat({ type: "report", worker: this.parts.report(), hello });
-    this.parts.sender.send([HEARTBEAT_KEY], message, (outcome) => outcome === "confirmed" && confirmed?.());
+    this.parts.sender.send([HEARTBEAT_KEY], message, (outcome) => wasRouted(outcome) && confirmed?.());
   }
 }

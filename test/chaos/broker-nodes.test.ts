@@ -46,10 +46,7 @@ test.each([
   await until(async () => (await outcomes.at(-1)) === "confirmed", "confirms", SLOW_MS);
   clearInterval(traffic);
 
-  const settled = await Promise.all(outcomes);
-  const confirmed = range(settled.length).filter((n) => settled[n] === "confirmed");
-  // The broker refuses what it could not take to the dead node's queue, though the others may have it.
-  expect(settled.filter((outcome) => outcome !== "confirmed" && outcome !== "BROKER_REFUSED")).toEqual([]);
+  expect(new Set(await Promise.all(outcomes))).toEqual(new Set(["confirmed"]));
   for (const [own, { client }] of members.entries()) {
     await probe(publisher, `own-${own}`, client);
     await probe(publisher, "acme", client);
@@ -57,7 +54,7 @@ test.each([
     expect(got).toEqual([...new Set(got)].sort((a, b) => a - b));
   }
   for (const { client } of others) {
-    expect(valuesOf(client, "n")).toEqual(expect.arrayContaining(confirmed));
+    expect(valuesOf(client, "n")).toEqual(range(outcomes.length));
     expect(client.gaps).toEqual([]);
   }
   await until(() => members.every(({ worker }) => worker.adapter.peers().length === 2), "the workers to meet again");

@@ -125,21 +125,20 @@ describe("a publisher", () => {
     expect(valuesOf(client, "n")).toEqual(range(sent));
   });
 
-  test("is told when some queue keeps refusing an event, but not when that passes", async () => {
+  test("counts an event that some queue refuses, and neither fails it nor sends it again", async () => {
     const { worker, client } = await listener();
     const channel = await cluster().channel();
     const { queue } = await channel.assertQueue("", { exclusive: true, maxLength: 0, overflow: "reject-publish" });
     await channel.bindQueue(queue, cluster().exchange, routingKey("acme"));
-    const publisher = cluster().publisher();
-    expect(await outcomeOf(publisher.to("acme").emit("n", 0))).toBe("BROKER_REFUSED");
+    const registry = new Registry();
+    const publisher = cluster().publisher({ registry });
+    expect(await outcomeOf(publisher.to("acme").emit("n", 0))).toBe("confirmed");
 
-    const outcome = outcomeOf(publisher.to("acme").emit("n", 1));
-    await client.received(2);
     await channel.deleteQueue(queue);
-    expect(await outcome).toBe("confirmed");
     await probe(publisher, "acme", client);
-    expect(valuesOf(client, "n")).toEqual([0, 1]);
-    expect(await worker.metric("warren_dropped_total", { reason: "repeat" })).toBeGreaterThan(0);
+    expect(valuesOf(client, "n")).toEqual([0]);
+    expect((await registry.getSingleMetric("warren_events_partial_total")!.get()).values[0].value).toBe(1);
+    expect(await worker.metric("warren_dropped_total", { reason: "repeat" })).toBe(0);
   });
 
   test("flushes as it closes, even across a reconnect, and then refuses", async () => {
