@@ -32,7 +32,7 @@ export function readCommandLine(argv: string[]): { scenarios: Scenario[]; option
     .option("--profile", "also write flame graphs and .cpuprofile files, to --out or bench-results/")
     .option("--out <folder>", "write JSON and SVG charts here")
     .addOption(
-      new Option("--docs", "write them to docs/results/ and refill the tables of docs/").conflicts([
+      new Option("--docs", "write them to docs/results/ and refill the tables of the docs and the README").conflicts([
         "out",
         "tiny",
         "only",

@@ -1,7 +1,6 @@
 // The tables of docs/capacity.md, which states these assumptions in words.
 import { formatNumber, markdownTable } from "./markdown";
-import type { Result } from "./result";
-import { medianOf } from "./table";
+import { cellOf, type Result } from "./result";
 
 const CONNECTIONS = [100_000, 1_000_000, 50_000_000];
 const EVENTS_A_SECOND_FOR_A_CONNECTION = 0.1;
@@ -24,13 +23,7 @@ export function capacityBlocks(results: Result[]): Record<string, string> {
 }
 
 function measuredCosts(results: Result[]) {
-  const tables = results.flatMap((result) => result.tables);
-  const cell = (table: string, row: string, column: string) =>
-    medianOf(
-      tables.find(({ id }) => id === table),
-      row,
-      column,
-    );
+  const cell = (table: string, row: string, column: string) => cellOf(results, table, row, column);
   return {
     heapBytes: cell("connections", "warren-many", "heapBytes"),
     residentBytes: cell("connections", "warren-many", "residentBytes"),

@@ -3,20 +3,16 @@ import { join } from "node:path";
 import { PACKAGE_ROOT } from "../../src/package-root";
 import { capacityBlocks } from "./capacity";
 import { readResults } from "./files";
+import { headlinesBlock } from "./headlines";
 import { renderResult } from "./markdown";
 import type { Result } from "./result";
 
-const DOCS_FOLDER = join(PACKAGE_ROOT, "docs");
-const PAGES = ["performance.md", "capacity.md"];
-
-export const RESULTS_FOLDER = join(DOCS_FOLDER, "results");
+export const PAGES = ["README.md", "docs/performance.md", "docs/capacity.md"].map((page) => join(PACKAGE_ROOT, page));
+export const RESULTS_FOLDER = join(PACKAGE_ROOT, "docs/results");
 
 export function refillDocs(): void {
   const results = readResults(RESULTS_FOLDER);
-  for (const page of PAGES) {
-    const path = join(DOCS_FOLDER, page);
-    writeFileSync(path, refill(readFileSync(path, "utf8"), results));
-  }
+  for (const page of PAGES) writeFileSync(page, refill(readFileSync(page, "utf8"), results));
 }
 
 /** Rewrites what stands between each `<!-- bench: NAME -->` and the next `<!-- /bench -->`. */
@@ -24,6 +20,7 @@ export function refill(page: string, results: Result[]): string {
   const blocks: Partial<Record<string, string>> = {
     ...Object.fromEntries(results.map((result) => [result.scenario, scenarioBlock(result)])),
     ...capacityBlocks(results),
+    headlines: headlinesBlock(results),
     machine: machineBlock(results),
   };
   return page.replace(

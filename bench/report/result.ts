@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { availableParallelism, cpus, totalmem, type } from "node:os";
 import { join } from "node:path";
 import { PACKAGE_ROOT } from "../../src/package-root";
-import type { TableData } from "./table";
+import { medianOf, type TableData } from "./table";
 
 export interface Target {
   what: string;
@@ -32,6 +32,12 @@ const PACKAGES = ["socket.io", "@socket.io/redis-adapter", "@socket.io/redis-str
 
 export function isMet({ measured, bound, limit }: Target): boolean {
   return bound === "≤" ? measured <= limit : measured >= limit;
+}
+
+/** The median in one cell of whichever result has the table. NaN when it was not measured. */
+export function cellOf(results: Result[], table: string, row: string, column: string): number {
+  const found = results.flatMap(({ tables }) => tables).find(({ id }) => id === table);
+  return medianOf(found, row, column);
 }
 
 export function describeHardware(): string {

@@ -1,6 +1,5 @@
 import { readFileSync } from "node:fs";
-import { join } from "node:path";
-import { refill, RESULTS_FOLDER } from "../../bench/report/docs";
+import { PAGES, refill, RESULTS_FOLDER } from "../../bench/report/docs";
 import { readResults } from "../../bench/report/files";
 import type { Result } from "../../bench/report/result";
 import { Table } from "../../bench/report/table";
@@ -18,8 +17,8 @@ function result(scenario: string, id: string, row: string, ...repeats: Record<st
   return { format: 1, scenario, ...facts, tables: [table.data], targets: [], failures: [] };
 }
 
-test.each(["performance.md", "capacity.md"])("the figures in %s are those of the stored results", (name) => {
-  const page = readFileSync(join(RESULTS_FOLDER, "..", name), "utf8");
+test.each(PAGES)("the figures in %s are those of the stored results", (path) => {
+  const page = readFileSync(path, "utf8");
 
   expect(refill(page, readResults(RESULTS_FOLDER))).toBe(page);
 });
