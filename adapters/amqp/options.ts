@@ -97,8 +97,8 @@ export function resolveSettings(options: ConnectionOptions | undefined): Setting
 }
 
 function amqpBroker({ url, tls, ...options }: ConnectionOptions, exchange: string, logger: Logger): Broker {
-  const urls = Array.isArray(url) ? url : [url];
-  if (urls.length === 0) throw invalid("url", "at least one amqp:// or amqps:// URL");
+  const urls = [url ?? []].flat();
+  if (urls.length === 0) throw invalid("url", "given: an amqp:// or amqps:// URL, or a list of them");
   const heartbeatSeconds = amount("heartbeatSeconds", options.heartbeatSeconds, DEFAULT_HEARTBEAT_SECONDS, 1, 3600);
   return new AmqpBroker(exchange, {
     urls: urls.map((each) => checkUrl("url", each, "amqp")),

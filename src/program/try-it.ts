@@ -8,7 +8,7 @@ export interface Trial {
   made: { JWT_SECRET?: string; API_KEY?: string };
 }
 
-/** Two commands to paste, which send an event and receive it. */
+/** Commands to paste, which send an event, receive it and show the cluster. */
 export function tryIt({ clientUrl, gatewayUrl, made }: Trial): string {
   const secret = (name: keyof typeof made) => `${name}=${made[name] ?? `"$${name}"`}`;
   // Not `npx warren`, which in another folder would fetch some other package of that name.
@@ -19,5 +19,9 @@ export function tryIt({ clientUrl, gatewayUrl, made }: Trial): string {
     "",
     "Publish from a third:",
     `  ${secret("API_KEY")} ${warren} publish --gateway ${gatewayUrl} acme/news message '{"text":"hi"}'`,
+    "",
+    "See the cluster:",
+    `  ${gatewayUrl}/${made.API_KEY ? `#key=${made.API_KEY}` : ""}`,
+    `  ${secret("API_KEY")} ${warren} status --gateway ${gatewayUrl}`,
   ].join("\n");
 }

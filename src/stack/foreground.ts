@@ -75,7 +75,6 @@ function welcome(stack: Stack): string {
     "",
     row("clients", stack.url),
     row("gateway", stack.gatewayUrl),
-    row("dashboard", `${stack.gatewayUrl}/${made.API_KEY ? `#key=${made.API_KEY}` : ""}`),
     row("RabbitMQ", stack.amqpUrl),
     row("Redis", stack.redisUrl ?? "none"),
     ...stack.workers.map(({ name, url, adminUrl, pid }) =>

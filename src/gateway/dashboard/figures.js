@@ -6,7 +6,7 @@ const SIDE = 100;
 const HEADROOM = 1.15;
 
 /**
- * A figure with a sparkline of its last minute, drawn from zero so that noise looks like noise.
+ * A figure with a sparkline of its last 60 samples, drawn from zero so that noise looks like noise.
  *
  * @param {string} selector
  * @param {(value: number) => string} format
@@ -16,7 +16,9 @@ function figure(selector, format) {
   const history = [];
   return (/** @type {number | null} */ value) => {
     find(`${selector} strong`, HTMLElement).textContent = value === null ? "–" : format(value);
-    if (history.push(value ?? 0) > SAMPLES) history.shift();
+    // A second with nothing to measure is no sample of zero.
+    if (value === null) return;
+    if (history.push(value) > SAMPLES) history.shift();
     const top = Math.max(1, ...history) * HEADROOM;
     const step = SIDE / Math.max(1, history.length - 1);
     const points = history.map((sample, index) => `${index * step},${SIDE - (sample / top) * SIDE}`).join(" ");
