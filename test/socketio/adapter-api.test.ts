@@ -187,6 +187,18 @@ describe("what clients receive", () => {
     expect(connects.values()).toEqual(["last", "end"]);
   });
 
+  test("a packetCreate listener sees every event from when it is added", async () => {
+    const worker = await cluster().worker();
+    const client = await cluster().client(worker, ["acme"]);
+    worker.io.to("acme").emit("e", "before");
+    await client.received(1);
+    const seen: string[] = [];
+    serverSide(worker, client).conn.on("packetCreate", ({ data }) => seen.push(data));
+    worker.io.to("acme").emit("e", "after");
+    await client.received(2);
+    expect(seen).toEqual(['2["e","after"]']);
+  });
+
   test("what is gathered is written before the connection closes", async () => {
     const worker = await cluster().worker({ flushIntervalMs: 60_000 });
     const client = await cluster().client(worker, ["acme"]);

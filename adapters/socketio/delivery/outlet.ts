@@ -16,13 +16,14 @@ interface EnginePacket {
 interface Connection {
   [OUTLET]?: Outlet;
   readonly server: { opts: { perMessageDeflate?: unknown } };
-  readonly transport: { name: string; writable: boolean; socket?: { readyState: number; _socket?: unknown } };
+  readonly transport: { name: string; writable: boolean; socket?: { _socket?: unknown } };
   readonly writeBuffer?: EnginePacket[];
   readonly upgrading?: boolean;
   readonly readyState: string;
   write(part: string | Buffer, options: object): unknown;
   close(discard?: boolean): void;
   on(event: "packetCreate", listener: (this: Connection, packet: EnginePacket) => void): unknown;
+  on(event: "newListener", listener: (this: Connection) => void): unknown;
   listenerCount(event: string): number;
 }
 
@@ -39,7 +40,6 @@ export enum Queued {
 }
 
 const OUTLET = Symbol("warren.outlet");
-const WEBSOCKET_OPEN = 1;
 
 /**
  * The way out to one client. Frames are gathered and written to its TCP socket together.
@@ -54,6 +54,8 @@ export class Outlet {
   #transport: Connection["transport"] | undefined;
   #pipe: Pipe | undefined;
   #bufferedBytes = 0;
+  /** The last check's yes, which holds until Engine.IO is given a packet or a listener, or is closed. */
+  #knownDirect = false;
 
   static of(socket: Socket, watch: BacklogWatch): Outlet {
     const connection = socket.conn as unknown as Connection;
@@ -66,6 +68,7 @@ export class Outlet {
   ) {
     // Functions that all connections share, so that an idle one costs no closure.
     connection.on("packetCreate", Outlet.#beforePacket);
+    connection.on("newListener", Outlet.#checkAgain);
     connection.close = Outlet.#flushAndClose;
   }
 
@@ -73,7 +76,7 @@ export class Outlet {
   gather(parcel: Parcel, fannedOut: boolean): boolean {
     if (!parcel.frame) return false;
     if (this.#frames) this.#frames = this.#frames.with(parcel.frame, fannedOut);
-    else if (this.#isDirect()) this.#frames = parcel.alone(fannedOut);
+    else if ((this.#knownDirect ||= this.#isDirect())) this.#frames = parcel.alone(fannedOut);
     else return false;
     this.#frames.holders++;
     return true;
@@ -91,8 +94,8 @@ export class Outlet {
   flush(): void {
     const frames = this.#frames;
     this.#frames = undefined;
-    if (!frames || this.#transport!.socket!.readyState !== WEBSOCKET_OPEN) return;
-    const pipe = this.#pipe!;
+    const pipe = this.#pipe;
+    if (!frames || !pipe) return;
     frames.writeTo(pipe);
     if (pipe.queuedBytes > this.watch.limitBytes) this.watch.suspect(this);
   }
@@ -137,6 +140,7 @@ export class Outlet {
     const { transport } = this.connection;
     if (transport !== this.#transport) {
       this.#transport = transport;
+      this.#knownDirect = false;
       this.#pipe = transport.name === "websocket" ? Pipe.over(transport.socket?._socket) : undefined;
     }
     return this.#pipe;
@@ -145,14 +149,20 @@ export class Outlet {
   static #beforePacket(this: Connection, { data }: EnginePacket): void {
     const outlet = this[OUTLET]!;
     outlet.flush();
+    outlet.#knownDirect = false;
     if (!this.writeBuffer?.length) outlet.#bufferedBytes = 0;
     outlet.#bufferedBytes += typeof data === "string" ? data.length : (data?.byteLength ?? 0);
     const bytes = outlet.#bufferedBytes + (outlet.#findPipe()?.queuedBytes ?? 0);
     if (bytes > outlet.watch.limitBytes) outlet.watch.suspect(outlet);
   }
 
+  static #checkAgain(this: Connection): void {
+    this[OUTLET]!.#knownDirect = false;
+  }
+
   static #flushAndClose(this: Connection, discard?: boolean): void {
     this[OUTLET]!.flush();
+    Outlet.#checkAgain.call(this);
     (Object.getPrototypeOf(this) as Connection).close.call(this, discard);
   }
 }

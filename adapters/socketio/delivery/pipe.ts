@@ -40,23 +40,27 @@ export class Pipe {
   /** The buffer must not change afterwards. */
   write(bytes: Buffer): void {
     const written = this.#writeToKernel(bytes, bytes.length);
-    if (written < bytes.length) this.tcp.write(bytes.subarray(written));
+    if (written < bytes.length) this.#queue(bytes.subarray(written));
   }
 
   /** Writes the start of a buffer that is free for other use as soon as this returns. */
   writeBorrowed(bytes: Buffer, length: number): void {
     const written = this.#writeToKernel(bytes, length);
-    if (written < length) this.tcp.write(Buffer.from(bytes.subarray(written, length)));
+    if (written < length) this.#queue(Buffer.from(bytes.subarray(written, length)));
   }
 
   writeEach(buffers: Buffer[]): void {
     this.tcp.cork();
-    for (const bytes of buffers) this.tcp.write(bytes);
+    for (const bytes of buffers) this.#queue(bytes);
     this.tcp.uncork();
   }
 
   destroy(): void {
     this.tcp.destroy();
+  }
+
+  #queue(bytes: Buffer): void {
+    if (this.tcp.writable) this.tcp.write(bytes);
   }
 
   #writeToKernel(bytes: Buffer, length: number): number {
