@@ -23,9 +23,11 @@ export function barChart({ title, columns, rows }: TableData, chart: NonNullable
     animation: false,
     backgroundColor: "#fff",
     color: COLOURS,
+    // Without a browser, ECharts lays text out by Arial's widths, and a wider font would be cut off.
+    textStyle: { fontFamily: "Arial, Helvetica, Liberation Sans, sans-serif" },
     title: { text: title, left: 8, top: 8, textStyle: { fontSize: 14 } },
-    legend: { show: drawn.length > 1, left: 8, top: 34 },
-    grid: { left: 12, right: 64, top: 68, bottom: 48 },
+    legend: { show: drawn.length > 1, left: 8, top: 34, itemGap: 36 },
+    grid: { left: 48, outerBoundsMode: "same", right: 64, top: 68, bottom: 12 },
     xAxis: { type: "value", name: chart.unit, nameLocation: "middle", nameGap: 28 },
     yAxis: { type: "category", inverse: true, data: rows.map(({ label }) => label) },
     series: drawn.map((key) => ({
