@@ -10,7 +10,8 @@ const { createAdapter } = require("../../../dist/adapters");
 const { rooms: ROOMS, ...options } = JSON.parse(process.argv[2]);
 const ROOMS_PER_CLIENT = 25;
 const CLIENTS_AT_ONCE = 10;
-const SAMPLES = 10;
+/** Each heartbeat starts a timer of a second, to acknowledge it. Only timers that outlast this are counted. */
+const PASSING_TIMER_MS = 1500;
 
 // Node's own list leaves out timers that do not hold the process.
 const timers = new Set();
@@ -49,15 +50,14 @@ async function cycle(rooms) {
   for (const end = named + rooms; named < end;) await Promise.all(Array.from({ length: CLIENTS_AT_ONCE }, visit));
   while (adapter.report().keys.length > 0 || io.engine.clientsCount > 0) await sleep(10);
 
-  // The least of several samples, since a heartbeat holds a timer for a moment.
-  const held = { timers: Infinity, heapBytes: Infinity, rooms: io.of("/").adapter.rooms.size };
-  for (let sample = 0; sample < SAMPLES; sample++) {
-    await sleep(20);
-    global.gc();
-    held.timers = Math.min(held.timers, timers.size);
-    held.heapBytes = Math.min(held.heapBytes, process.memoryUsage().heapUsed);
-  }
-  return held;
+  const earlier = [...timers];
+  await sleep(PASSING_TIMER_MS);
+  global.gc();
+  return {
+    timers: earlier.filter((id) => timers.has(id)).length,
+    heapBytes: process.memoryUsage().heapUsed,
+    rooms: io.of("/").adapter.rooms.size,
+  };
 }
 
 (async () => {
