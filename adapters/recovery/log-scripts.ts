@@ -7,7 +7,7 @@ import { SHARED_LOGS } from "../routing/partitions";
  *   state           hash: epoch, stamp (the last position given out), run (Redis's run_id), each shared log's bookkeeping,
  *                   addressed (the position up to which the workers' heads were kept), keyed and keyedAt (the last
  *                   position that a sender which goes by keys alone took, and when that was noticed), bytes (the sum of
- *                   `sizes`), evictions, and holeAt (the position of the last hole)
+ *                   `sizes`), evictions, holeAt (the position of the last hole), and wide (filler: see `WIDE_FIELD_BYTES`)
  *   heads           doubles: the position of the last record in each shared log. An id log moves the empty key's too
  *   log:<name>      stream. An entry's id is the position of its last record, and its fields are
  *                   p, the id of the entry before it; s, the first position of its append; d, its records;
@@ -30,23 +30,29 @@ import { SHARED_LOGS } from "../routing/partitions";
 export const BOOKKEEPING_OFFSETS = { trimmedAt: 16, fillMs: 32 };
 /** Sizes are counted in steps of this, so that most appends need not count. */
 const SIZE_STEP_BYTES = 16 * 1024;
+/** Redis searches a hash of short values field by field. One value past its limit, 64 bytes by default, makes it a table. */
+const WIDE_FIELD_BYTES = 65;
 
 export const PRELUDE = `
 local prefix = ARGV[1]
 local state, headsKey, sizes, expiries = prefix .. 'state', prefix .. 'heads', prefix .. 'sizes', prefix .. 'expiries'
-local function text(number) return string.format('%.0f', number) end
+-- '%.0f' would take several times as long, and '%d' holds only 32 bits on some builds of Redis.
+local function text(number)
+  if number < 1e9 then return string.format('%d', number) end
+  return string.format('%d%09d', number / 1e9, number % 1e9)
+end
 local function books(name)
   if #name <= 3 then return state, name end
   return prefix .. 'session:' .. name, 'log'
 end
-local function readBooks(name, epoch)
-  local packed = redis.call('HGET', books(name))
+local function unpackBooks(packed, epoch)
   if packed then
     local head, mark, markedAt, bytes, fillMs = struct.unpack('<ddddd', packed)
     if head >= epoch then return head, mark, markedAt, bytes, fillMs end
   end
   return 0, 0, 0, 0, 0
 end
+local function readBooks(name, epoch) return unpackBooks(redis.call('HGET', books(name)), epoch) end
 local function forgetSize(name)
   local size = redis.call('ZSCORE', sizes, name)
   if not size then return end
@@ -224,19 +230,29 @@ else
   redis.call('HSET', state, 'stamp', text(position + count))
 end
 
+-- A call costs more than its work, so the books of all shared logs are read in one call, and written in one.
+local fields, newBooks = {'wide'}, {}
+for i = 14, #ARGV, 3 do
+  if #ARGV[i] <= 3 then fields[#fields + 1] = ARGV[i] end
+end
+local oldBooks, taken = redis.call('HMGET', state, unpack(fields)), 1
+if not oldBooks[1] then newBooks = {'wide', string.rep('.', ${WIDE_FIELD_BYTES})} end
+
 local stamp, total, everyones = text(micros), 0, 0
 local function steps(bytes) return bytes - bytes % ${SIZE_STEP_BYTES} end
 for i = 14, #ARGV, 3 do
   local name, last, data = ARGV[i], position + 1 + ARGV[i + 1], ARGV[i + 2]
   local log = prefix .. 'log:' .. name
-  local head, mark, markedAt, bytes, fillMs = readBooks(name, epoch)
+  local hash, field = books(name)
+  local packed
+  if hash == state then taken, packed = taken + 1, oldBooks[taken + 1] else packed = redis.call('HGET', hash, field) end
+  local head, mark, markedAt, bytes, fillMs = unpackBooks(packed, epoch)
   if head == 0 and redis.call('UNLINK', log) == 1 then forgetSize(name) end
   redis.call('XADD', log, text(last), 'p', text(head), 's', first, 'd', data, 't', stamp)
   local growth = steps(bytes + #data) - steps(bytes)
   bytes = bytes + #data
   -- A log is two halves. When the newer one is full or old, the older one goes, at no cost for each entry.
   local full = bytes * 2 > maxBytes
-  local hash, field = books(name)
   local trims = full or now - markedAt > maxAge
   if trims then
     redis.call('XTRIM', log, 'MINID', text(mark + 1))
@@ -245,19 +261,23 @@ for i = 14, #ARGV, 3 do
     fillMs = full and head > 0 and math.max(now - markedAt, 1) or 0
     growth, mark, markedAt, bytes = steps(bytes), last, now, 0
   end
-  redis.call('HSET', hash, field, struct.pack('<ddddd', last, mark, markedAt, bytes, fillMs))
-  if hash ~= state then
-    if trims and redis.call('PTTL', hash) < 0 then redis.call('PEXPIRE', hash, maxAge * 2) end
+  packed = struct.pack('<ddddd', last, mark, markedAt, bytes, fillMs)
+  if hash == state then
+    local number = tonumber(name)
+    newBooks[#newBooks + 1], newBooks[#newBooks + 2] = field, packed
+    if number ~= ${EVERYONE} then redis.call('SETRANGE', headsKey, text(number * 8), struct.pack('<d', last)) end
+    if number >= ${EVERYONE} then everyones = math.max(everyones, last) end
   else
-    if tonumber(name) ~= ${EVERYONE} then redis.call('SETRANGE', headsKey, name * 8, struct.pack('<d', last)) end
-    if tonumber(name) >= ${EVERYONE} then everyones = math.max(everyones, last) end
+    redis.call('HSET', hash, field, packed)
+    if trims and redis.call('PTTL', hash) < 0 then redis.call('PEXPIRE', hash, maxAge * 2) end
   end
   if growth > 0 then
-    redis.call('ZINCRBY', sizes, growth, name)
+    redis.call('ZINCRBY', sizes, text(growth), name)
     redis.call('ZADD', expiries, text(markedAt + maxAge * 2), name)
     total = redis.call('HINCRBY', state, 'bytes', text(growth))
   end
 end
+if #newBooks > 0 then redis.call('HSET', state, unpack(newBooks)) end
 if everyones > 0 then redis.call('SETRANGE', headsKey, ${EVERYONE * 8}, struct.pack('<d', everyones)) end
 
 -- Past the limit on all logs, the largest goes, so whoever floods the log is the first to lose its replay.
