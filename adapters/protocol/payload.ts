@@ -124,13 +124,23 @@ export function splitParts(body: Buffer): Part[] {
 function countBinary(container: object, depth: number, limits: Limits): number {
   if (depth > limits.maxPayloadDepth) throw tooDeep(limits);
   let found = 0;
-  for (let value of Array.isArray(container) ? (container as unknown[]) : Object.values(container)) {
-    if (typeof value !== "object" || value === null) continue;
-    if (!isBinary(value) && hasToJson(value)) value = value.toJSON();
-    if (typeof value !== "object" || value === null) continue;
-    found += isBinary(value) ? 1 : countBinary(value as object, depth + 1, limits);
+  if (Array.isArray(container)) {
+    for (const value of container as unknown[]) found += countBinaryIn(value, depth, limits);
+    return found;
+  }
+  // V8 compiles this form into plain reads. `Object.values` and `Object.hasOwn` are calls into its runtime.
+  for (const name in container) {
+    if (!Object.prototype.hasOwnProperty.call(container, name)) continue;
+    found += countBinaryIn(container[name as keyof object], depth, limits);
   }
   return found;
+}
+
+function countBinaryIn(value: unknown, depth: number, limits: Limits): number {
+  if (typeof value !== "object" || value === null) return 0;
+  if (!isBinary(value) && hasToJson(value)) value = value.toJSON();
+  if (typeof value !== "object" || value === null) return 0;
+  return isBinary(value) ? 1 : countBinary(value, depth + 1, limits);
 }
 
 function isBinary(value: unknown): boolean {

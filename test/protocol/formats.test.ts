@@ -5,7 +5,7 @@ import { WarrenError } from "../../adapters/base/errors";
 import { decodeHeartbeat } from "../../adapters/protocol/heartbeat";
 import { DEFAULT_LIMITS } from "../../adapters/protocol/limits";
 import { decodeEntry, EntryEncoder } from "../../adapters/protocol/log-entry";
-import { decodePayload, encodePayload, jsonPayload } from "../../adapters/protocol/payload";
+import { decodePayload, encodePayload, jsonPayload, Kind } from "../../adapters/protocol/payload";
 import { formatCursor, parseCursor } from "../../adapters/protocol/checkpoint";
 import { RecordEncoder } from "../../adapters/protocol/record";
 import { decodeSession } from "../../adapters/protocol/session";
@@ -199,4 +199,12 @@ describe("version 1", () => {
     expect(() => decodeEntry(Buffer.from("03", "hex"), 0)).toThrow(future);
     expect(() => decodeSession({ state: '{"version":3}' })).toThrow(future);
   });
+});
+
+test("a binary value counts where JSON would reach it, and not where it is only inherited", () => {
+  const kindOf = (value) => encodePayload(["e", value], "/", DEFAULT_LIMITS).kind;
+  const file = Buffer.from("bytes");
+  expect(kindOf({ list: [null, { file }] })).toBe(Kind.Binary);
+  expect(kindOf(Object.assign(Object.create(null), { file }))).toBe(Kind.Binary);
+  expect(kindOf(Object.create({ file }))).toBe(Kind.Json);
 });
