@@ -23,7 +23,8 @@ export enum Queued {
 }
 
 const WRITER = Symbol("warren.writer");
-type WithWriter = Connection & { [WRITER]?: ConnectionWriter };
+type HasWriter = { [WRITER]?: ConnectionWriter };
+type WithWriter = Connection & HasWriter;
 
 /**
  * The way out to one client. Frames are gathered and written to its TCP socket together.
@@ -43,7 +44,9 @@ export class ConnectionWriter {
   #mayGather = false;
 
   static of(socket: Socket, context: WriterContext): ConnectionWriter {
-    return ((socket.conn as WithWriter)[WRITER] ??= new ConnectionWriter(socket.conn, context));
+    // The socket has it too, because the way through its connection is three more cache misses for each event.
+    return ((socket as Socket & HasWriter)[WRITER] ??= (socket.conn as WithWriter)[WRITER] ??=
+      new ConnectionWriter(socket.conn, context));
   }
 
   private constructor(

@@ -67,9 +67,13 @@ const MAX_SENDERS_AHEAD = 64;
 const ID_LENGTH = 12;
 export const ONLY_PARTITION: readonly number[] = [0];
 
+/** An epoch is too large for V8's fast way to write a number, and it seldom changes. */
+let latest = { epoch: 0, digits: "0" };
+
 export function formatCursor({ epoch, positions, partitions, ahead, worker, sequence }: Cursor): string {
   if (epoch !== undefined) {
-    return `1.${epoch.toString(36)}.${(positions[0]! - epoch).toString(36)}.${worker}.${sequence.toString(36)}`;
+    if (epoch !== latest.epoch) latest = { epoch, digits: epoch.toString(36) };
+    return `1.${latest.digits}.${(positions[0]! - epoch).toString(36)}.${worker}.${sequence.toString(36)}`;
   }
   const senders = ahead ? Object.entries(ahead) : [];
   if (senders.length > MAX_SENDERS_AHEAD) return NO_CURSOR;
