@@ -16,3 +16,14 @@ export function markUsed<Key, Value>(map: Map<Key, Value>, key: Key, value: Valu
   map.set(key, value);
   return map.size > maxSize ? map.keys().next().value : undefined;
 }
+
+/**
+ * `{ ...base, ...more }` for code that runs often. When such a spread adds a field, Node 20 gives each result a hidden
+ * class of its own, which makes it ten times as slow and slows down every function that reads it.
+ */
+export function extended<Base extends object, More extends object>(
+  base: Base,
+  more: More,
+): Omit<Base, keyof More> & More {
+  return Object.assign({}, base, more);
+}

@@ -1,4 +1,4 @@
-import { markUsed } from "../base/collections";
+import { extended, markUsed } from "../base/collections";
 import { messageOf, WarrenError } from "../base/errors";
 import { SlicedJob } from "../base/sliced-job";
 import type { Warnings } from "../base/warnings";
@@ -100,7 +100,7 @@ export class Dispatcher implements LogPosition {
       }
       if (seen) seen[kind] = record.sequence;
       const position = after && kind === "logged" ? this.position : 0;
-      const narrowed = only ? { ...record, only: (socket: string) => only(socket, record) } : record;
+      const narrowed = only ? extended(record, { only: (socket: string) => only(socket, record) }) : record;
       const recipients = this.#dispatch(narrowed, sender ?? "", position);
       if (record.kind !== Kind.Command) {
         received++;

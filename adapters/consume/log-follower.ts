@@ -1,3 +1,4 @@
+import { extended } from "../base/collections";
 import type { Watch } from "../cluster/interest/local-interest";
 import type { GapReporter } from "../delivery/gap-reporter";
 import type { Frontier } from "../protocol/checkpoint";
@@ -82,7 +83,8 @@ export class LogFollower {
   /** A batch that was logged in another form of Redis, during a move from one to the other, counts as unlogged. */
   accept(inbound: Inbound, placement: Placement): void {
     if (this.#merger) return this.#merger.accept(inbound, hasMarks(placement) ? placement : undefined);
-    if (placement === "failed") return this.#sequencers[0]!.accept({ ...inbound, overtaken: this.#lost }, undefined);
+    if (placement === "failed")
+      return this.#sequencers[0]!.accept(extended(inbound, { overtaken: this.#lost }), undefined);
     this.#sequencers[0]!.accept(inbound, hasMarks(placement) ? undefined : placement);
   }
 

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { markUsed } from "../base/collections";
+import { extended, markUsed } from "../base/collections";
 import type { LoggedRecord, LogPartition } from "../protocol/log-entry";
 import type { LogHeader, Mark, Marks } from "../protocol/log-header";
 import { Flag, type WireRecord } from "../protocol/record";
@@ -156,7 +156,7 @@ export class PartitionMerger {
   #holdFromLog(logged: LoggedRecord): Hold | undefined {
     if (logged.sender === this.parts.id) return undefined;
     const stream = this.#streamOf(logged.sender);
-    const held = { ...logged, isDispatched: false };
+    const held = extended(logged, { isDispatched: false });
     stream.fromLog.push(held);
     if ((this.#heldBytes += bytesOf(logged)) > MAX_HELD_BYTES) this.#overflow();
     else if (!stream.isProving) void this.#prove(stream);
@@ -224,7 +224,7 @@ export class PartitionMerger {
     const overtaken = marks ? (record: WireRecord) => this.#overtaken(record, sender!, waiting) : inbound.overtaken;
     while (fromLog.length > 0) {
       const earlier = records.filter(({ sequence }) => sequence <= fromLog[0]!.sequence);
-      if (earlier.length > 0) dispatcher.push({ ...inbound, records: earlier, overtaken, done: undefined });
+      if (earlier.length > 0) dispatcher.push(extended(inbound, { records: earlier, overtaken, done: undefined }));
       if (earlier.length > 0) records = records.slice(earlier.length);
       const next = fromLog.findIndex(({ sequence }) => sequence >= (records[0]?.sequence ?? Infinity));
       this.#passFromLog(stream, fromLog.splice(0, next === -1 ? Infinity : next));
@@ -235,7 +235,7 @@ export class PartitionMerger {
       progress.advance();
       inbound.done?.();
     };
-    dispatcher.push({ ...inbound, records, overtaken, done });
+    dispatcher.push(extended(inbound, { records, overtaken, done }));
   }
 
   /** As on a single Redis, a socket that has resumed since may have had such a record in its replay. */

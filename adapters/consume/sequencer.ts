@@ -1,3 +1,4 @@
+import { extended } from "../base/collections";
 import type { LoggedRecord, LogName, LogPartition, Watched } from "../protocol/log-entry";
 import type { LogHeader } from "../protocol/log-header";
 import type { WireRecord } from "../protocol/record";
@@ -206,7 +207,9 @@ export class Sequencer {
       if (header?.epoch !== this.#epoch) {
         this.dispatcher.push({ overtaken: this.#overtaken, ...inbound });
       } else if (header.position <= this.#position) {
-        this.dispatcher.push({ ...inbound, replaced: header.position > this.#unverifiedTo, unseen: this.#unseen });
+        this.dispatcher.push(
+          extended(inbound, { replaced: header.position > this.#unverifiedTo, unseen: this.#unseen }),
+        );
       } else if (this.#hasHoleBefore(header)) {
         return this.#awaitStraggler(arrivedAt);
       } else if (this.#unread.length > 0 && inbound.records.length > 1) {
@@ -216,7 +219,7 @@ export class Sequencer {
       } else if (this.#unread.length > 0 && this.#unreadBefore(header)) {
         return void this.#fill(this.#unreadBefore(header)!, header);
       } else {
-        this.dispatcher.push({ ...inbound, after: { epoch: this.#epoch, position: header.position - 1 } });
+        this.dispatcher.push(extended(inbound, { after: { epoch: this.#epoch, position: header.position - 1 } }));
         this.#position = header.position - 1 + spanOf(inbound.records);
       }
       this.#waiting.shift();

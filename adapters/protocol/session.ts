@@ -1,3 +1,4 @@
+import { extended } from "../base/collections";
 import { EVERYONE } from "../routing/keys";
 import { isIdLog, type SharedLog } from "../routing/partitions";
 import { ONLY_PARTITION, type Checkpoint } from "./checkpoint";
@@ -66,7 +67,7 @@ const fromStored = ({ stamp, worker, serial }: StoredPoint) => ({ positions: [st
 export function encodeWholeSession(head: SessionHead, data: unknown, intervals: RoomInterval[]): string[] {
   const { sid, namespace, epoch, generation, worker } = head;
   const stays = intervals.flatMap((each) => {
-    const stay = { ...each, id: undefined, from: toStored(each.from), to: each.to && toStored(each.to) };
+    const stay = extended(each, { id: undefined, from: toStored(each.from), to: each.to && toStored(each.to) });
     // An earlier release binds the key of each open stay. One that ends in the far future has it only read the log.
     return isIdLog(each.key) && !each.to
       ? [
@@ -96,7 +97,7 @@ export function encodeSessionParts(
   const fields = ["state", JSON.stringify({ version: SESSION_IN_PARTS, ...head })];
   if (data !== undefined) fields.push("data", data);
   for (const [id, interval] of intervals) {
-    const trimmed = interval && { ...interval, from: trim(interval.from), to: interval.to && trim(interval.to) };
+    const trimmed = interval && extended(interval, { from: trim(interval.from), to: interval.to && trim(interval.to) });
     fields.push(INTERVAL_FIELD + id, trimmed ? JSON.stringify(trimmed) : "");
   }
   return fields;

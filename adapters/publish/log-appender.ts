@@ -1,3 +1,4 @@
+import { extended } from "../base/collections";
 import type { ClusterView } from "../cluster/cluster-view";
 import { Peer, union, type Peers } from "../cluster/interest/topic-index";
 import type { LogFaults } from "../cluster/log-faults";
@@ -74,9 +75,8 @@ export class LogAppender {
     const answers = await Promise.all(
       Array.from(appends, ([partition, pending]) => {
         const siblings = all & ~(1 << partition);
-        return log.partitions[partition]!.append({ ...pending, count, lastSequence, siblings, needsKeyHeads }).catch(
-          () => undefined,
-        );
+        const append = extended(pending, { count, lastSequence, siblings, needsKeyHeads });
+        return log.partitions[partition]!.append(append).catch(() => undefined);
       }),
     );
     log.settled(lastSequence);

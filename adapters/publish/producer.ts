@@ -1,3 +1,4 @@
+import { extended } from "../base/collections";
 import { messageOf, WarrenError } from "../base/errors";
 import { ignore, refusal } from "../base/promises";
 import type { Warnings } from "../base/warnings";
@@ -111,7 +112,11 @@ export class Producer {
         const flags = event.volatile ? Flag.Volatile | Flag.Transient : 0;
         const record = this.#records.encode(event, jsonPayload(event.event, event.argsJson), flags, keys[0]!);
         const audience = this.#router.audienceOf(event.rooms, event.tenant);
-        return { keys, record, address: event.tenant === undefined ? audience : { ...audience, namesTenant: true } };
+        return {
+          keys,
+          record,
+          address: event.tenant === undefined ? audience : extended(audience, { namesTenant: true }),
+        };
       });
       this.outbox.reserve(routed.reduce((bytes, { record }) => bytes + record.length, 0));
       const receipts = new Set(routed.map(({ record, keys, address }) => this.outbox.add(record, keys, address)));
@@ -214,7 +219,7 @@ export class Producer {
       const keys = route || more?.sent ? TO_EVERYONE : this.#keysOf(target.rooms);
       const audience = route ? undefined : this.#router.audienceOf(target.rooms);
       const record = this.#records.encode(target, payload, flags, keys[0]!);
-      const receipt = this.outbox.add(record, route ?? keys, audience && more ? { ...more, ...audience } : audience);
+      const receipt = this.outbox.add(record, route ?? keys, audience && more ? extended(more, audience) : audience);
       if (isLogged) this.loggedSequence = this.outbox.accepted;
       if (isLogged && audience) this.parts.emitters?.emitting(audience.id?.logs ?? keys, audience.topics);
       this.#receipts?.add(receipt);

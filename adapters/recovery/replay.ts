@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { extended } from "../base/collections";
 import { messageOf } from "../base/errors";
 import { EncodedPacket } from "../delivery/encoded-packet";
 import { announceSubscription } from "../delivery/subscriptions";
@@ -183,10 +184,10 @@ export class Replay {
     const { partitions, home } = this.session.timeline;
     const { epoch } = this.#cursor;
     if (log.partitions[home]!.hasStaleSessions) return NO_CURSOR;
-    if (epoch === undefined) return formatCursor({ ...checkpoint, partitions });
+    if (epoch === undefined) return formatCursor(extended(checkpoint, { partitions }));
     const positions = [Math.max(checkpoint.positions[0]!, this.#missed.lastPosition)];
     return epoch === follower.progress.epochOf(0)
-      ? formatCursor({ ...checkpoint, epoch, positions, partitions })
+      ? formatCursor(extended(checkpoint, { epoch, positions, partitions }))
       : NO_CURSOR;
   }
 

@@ -1,3 +1,4 @@
+import { extended } from "../base/collections";
 import { hasReached, isAfter, ONLY_PARTITION, type Checkpoint } from "../protocol/checkpoint";
 import type { LoggedRecord, LogName } from "../protocol/log-entry";
 import type { RoomInterval, SavedSession } from "../protocol/session";
@@ -85,7 +86,7 @@ export class RoomTimeline {
     const interval = this.#current.get(room);
     if (!interval) return;
     this.#end(interval);
-    this.#add({ ...interval, id: this.#nextId, to });
+    this.#add(extended(interval, { id: this.#nextId, to }));
     if (this.#past.length <= MAX_PAST_INTERVALS) return;
     const oldest = this.#past.shift()!;
     this.since = oldest.to!;

@@ -1,4 +1,5 @@
 import { fingerprint64 } from "farmhash";
+import { extended } from "../base/collections";
 import { messageOf } from "../base/errors";
 import { Deferred, within } from "../base/promises";
 import type { Checkpoint } from "../protocol/checkpoint";
@@ -28,6 +29,7 @@ const URGENT_SESSIONS_PER_STEP = 500;
 const SAVE_WAIT_MS = 250;
 /** Up to these sizes a session is saved whole, which costs no more than its changes, and which every release reads. */
 const [MAX_INTERVALS_WHOLE, MAX_DATA_CHARACTERS_WHOLE] = [16, 1024];
+const DELETION: Pick<Write, "kind" | "fields"> = { kind: "delete", fields: [] };
 
 /**
  * Keeps Redis's copy of each session current. It saves on every change, since a killed worker saves nothing, and goes
@@ -153,7 +155,7 @@ export class SessionSync {
     const { socket, generation, timeline, state, backlog } = session;
     const ttlMs = Math.ceil(this.parts.windowMs + (state === "live" ? 2 * this.#roundMs : 0));
     const write = { generation, epoch, number: ++session.writes, ttlMs };
-    if (state === "ended") return { ...write, kind: "delete", fields: [] };
+    if (state === "ended") return extended(write, DELETION);
     const checkpoint = this.parts.checkpoint();
     const head = {
       sid: socket.id,
@@ -166,11 +168,11 @@ export class SessionSync {
       savedAt: backlog?.appliedTo ?? session.suspendedAt ?? checkpoint,
     };
     try {
-      return { ...write, ...this.#encode(session, head) };
+      return extended(write, this.#encode(session, head));
     } catch (error) {
       const message = `A socket cannot be resumed: its data is not JSON: ${messageOf(error)}`;
       this.parts.logger.warn({ code: "INVALID_PAYLOAD" }, message);
-      return { ...write, kind: "delete", fields: [] };
+      return extended(write, DELETION);
     }
   }
 
