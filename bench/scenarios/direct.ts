@@ -6,6 +6,7 @@ import { coldStart, highestHeld, loadPercentOf, markLoadBound, warmStart } from 
 import { checkedStep } from "../harness/step";
 import { users } from "../load/population";
 import { formatNumber } from "../report/markdown";
+import { peakCosts } from "./peak-costs";
 import { COST_COLUMNS, costsOf, LATENCY_COLUMNS, PLAIN_PEERS, plainLoad, plainSockets, runComparison } from "./plain";
 
 const COMMON_RATE = 2000;
@@ -32,6 +33,7 @@ export const direct: Scenario = {
       columns: { rate: "messages/s", ...LATENCY_COLUMNS, loadPercent: "load process, % of a core" },
       chart: { columns: ["rate"], unit: "messages a second" },
     });
+    const addPeak = peakCosts(run);
     const costs = run.table({
       id: "direct-cpu",
       title: `CPU for a message, and latency, ${atCommonRate}`,
@@ -47,6 +49,7 @@ export const direct: Scenario = {
       const known = rates.median(contender, "rate");
       const best = await highestHeld(cluster, load, known ? warmStart(known) : coldStart(2 * common.rate));
       rates.add(contender, label, { ...best, loadPercent: loadPercentOf(best) });
+      addPeak(cluster, best);
     };
     for (const contenders of COMPARISONS) {
       await runComparison(

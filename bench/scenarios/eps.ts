@@ -6,6 +6,7 @@ import { checkedStep, cpuPerEvent } from "../harness/step";
 import { zipf } from "../load/population";
 import { formatNumber } from "../report/markdown";
 import { chat, CHAT_CONTENDERS, CPU_COLUMNS, openWarm, REDIS_ADAPTERS, WITH_REPLAY } from "./chat";
+import { peakCosts } from "./peak-costs";
 
 export const eps: Scenario = {
   name: "eps",
@@ -29,6 +30,7 @@ export const eps: Scenario = {
       },
       chart: { columns: ["even", "zipf"], unit: "events a second" },
     });
+    const addPeak = peakCosts(run);
     const costs = run.table({
       id: "eps-cpu",
       title: `CPU for an event at ${formatNumber(commonRate)} events/s`,
@@ -46,10 +48,12 @@ export const eps: Scenario = {
       const even = await highestHeld(cluster, load, known ? warmStart(known) : coldStart(2 * commonRate));
       const publishers = cluster.publishers.length;
       rates.add(contender, label, { ...even, even: even.rate, publishers, loadPercent: loadPercentOf(even) });
+      addPeak(cluster, even);
       if (WITH_REPLAY.includes(contender)) continue;
 
       const uneven = await highestHeld(cluster, skewed, warmStart(rates.median(contender, "zipf") || even.rate));
       rates.add(contender, label, { zipf: uneven.rate, zipfP99Ms: uneven.p99Ms });
+      addPeak(cluster, uneven, "Zipf");
     }
     markLoadBound(rates);
     for (const cluster of clusters) {

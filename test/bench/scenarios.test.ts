@@ -88,11 +88,6 @@ test.concurrent.each([
     "even",
     ["warren", "redis", "redis-sharded", "redis-streams", "warren-replay", "redis-streams-recovery", "bare-relay"],
   ],
-  [
-    "direct",
-    "loadPercent",
-    ["warren", "redis", "redis-sharded", "bare-relay", "warren-replay", "redis-streams-recovery", "bare-relay-logged"],
-  ],
   ["emit", "seconds", ["warren", "redis", "redis-sharded", "bare-relay"]],
   ["stream", "warren-200ms", ["250-to-10", "3000-to-10"]],
   [
@@ -109,6 +104,16 @@ test.concurrent.each([
   ["fanin", "ackP99Ms", ["steady", "poll"]],
 ])("%s reports %s for each entrant", async (scenario, column, rows) => {
   expect(await measure(scenario, column)).toEqual(figuresFor(...rows));
+});
+
+test.concurrent("direct adds up each entrant's CPU, though it has no publisher and no broker of its own", async () => {
+  const withReplay = ["warren-replay", "redis-streams-recovery", "bare-relay-logged"];
+  const entrants = figuresFor("warren", "redis", "redis-sharded", "bare-relay", ...withReplay);
+
+  expect(await measure("direct", "loadPercent")).toEqual(entrants);
+  const [all, workers, clients] = ["all", "workers", "clients"].map((role) => columnOf("direct", "direct-peak", role));
+  expect(all).toEqual(entrants);
+  expect(all.warren).toBeCloseTo(workers.warren! + clients.warren!, 1);
 });
 
 test.concurrent("latency draws a line for each entrant", async () => {
