@@ -23,6 +23,8 @@ export interface SessionSyncParts extends Pick<
 
 const LONGEST_ROUND_MS = 25_000;
 const STEP_MS = 100;
+/** Waking Redis costs more than a few saves, so the sessions of small steps wait until this many are due. */
+const SESSIONS_WORTH_A_STEP = 20;
 /** The pace of a round that cannot wait. */
 const URGENT_SESSIONS_PER_STEP = 500;
 /** A slow Redis delays a join or a leave by no more than this. */
@@ -44,6 +46,7 @@ export class SessionSync {
   readonly #roundMs: number;
   #round: Session[] = [];
   #stepSize = 0;
+  #due = 0;
   #roundStartedAt = performance.now();
   readonly #timer = setInterval(() => this.#step(), STEP_MS).unref();
 
@@ -113,7 +116,11 @@ export class SessionSync {
 
   #step(): void {
     if (this.#round.length === 0 && performance.now() - this.#roundStartedAt >= this.#roundMs) this.#startRound();
-    for (const session of this.#round.splice(-this.#stepSize)) {
+    this.#due += this.#stepSize;
+    if (this.#due < Math.min(SESSIONS_WORTH_A_STEP, this.#round.length)) return;
+    const sessions = this.#round.splice(-this.#due);
+    this.#due = 0;
+    for (const session of sessions) {
       if (session.state !== "live") continue;
       void this.#save(session, false);
       this.parts.refresh(session);
