@@ -72,6 +72,10 @@ export class PendingBatch {
   isPartial = false;
   /** On Redis Cluster, a receipt for each set of partitions that its records are in. */
   receipts: Map<number, Promise<Receipt>> | undefined;
+  /** The receipt as a publisher hands it out. */
+  watchedReceipt: Promise<Receipt> | undefined;
+  /** Whether nobody is known to be waiting for that. */
+  isUnawaited = false;
 
   constructor(
     readonly destination: string,

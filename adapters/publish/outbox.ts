@@ -1,5 +1,5 @@
 import { WarrenError } from "../base/errors";
-import { ignore, within } from "../base/promises";
+import { ignore, WatchedPromise, within } from "../base/promises";
 import type { ClusterView } from "../cluster/cluster-view";
 import { NOBODY } from "../cluster/interest/topic-index";
 import type { Settings } from "../options/connection";
@@ -38,6 +38,8 @@ const MAX_LOGGED_KEYS = 8;
  * look like holes in the log to the receivers of the other.
  */
 const FOLLOW_KEYED_WRITER_MS = 5000;
+/** Past this share of the outbox, even receipts that nobody awaits are hurried, since they hold their batches' bytes. */
+const ROOMY_SHARE = 1 / 16;
 const LOGGED: Receipt = Object.freeze({ logged: true });
 const NOT_LOGGED: Receipt = Object.freeze({ logged: false });
 const SKIPPED = Promise.resolve(NOT_LOGGED);
@@ -68,6 +70,8 @@ export class Outbox {
   #bytes = 0;
   #lastSequence = 0;
   #lastPosition = 0;
+  /** The last sequence number that `flushed` has been asked for. */
+  #flushedTo = 0;
   #appended: Promise<void> = Promise.resolve();
   /** A chain through every sealed batch, so that `flushed` costs the same however many are waiting. */
   #allSettled: Promise<void> = Promise.resolve();
@@ -93,6 +97,7 @@ export class Outbox {
       view: parts.view,
       catchUpsSettled: () => new Promise((settled) => this.betweenBatches(() => settled(this.#catchUpsSettled))),
       timeout: () => this.#transmitter.timeout(),
+      timeoutMs: settings.publishTimeoutMs,
     });
   }
 
@@ -124,7 +129,8 @@ export class Outbox {
     // Someone is usually waiting for a command, or for its answer.
     if (batch.isFull || isCommand(record)) this.#flushPolicy.flushSoon();
     else this.#flushPolicy.added();
-    return this.parts.log?.isPartitioned ? this.#receiptIn(batch, logging!.partitions) : batch.receipt.promise;
+    if (this.parts.log?.isPartitioned) return this.#receiptIn(batch, logging!.partitions);
+    return this.parts.awaitsReceipts ? (batch.watchedReceipt ??= this.#watchReceipt(batch)) : batch.receipt.promise;
   }
 
   /** Runs `task` when every batch that has been addressed has also been handed on: now, or after the append under way. */
@@ -159,6 +165,8 @@ export class Outbox {
   /** Resolves once everything accepted so far has been confirmed or given up. */
   flushed(): Promise<void> {
     this.#flush();
+    this.#flushedTo = this.#lastSequence;
+    this.#guard.hurry();
     return this.#allSettled;
   }
 
@@ -194,6 +202,15 @@ export class Outbox {
     this.#lastSequence++;
     metrics.unwanted.inc();
     return true;
+  }
+
+  /** The guard's marker costs the broker as much as a batch does, so it is sent at once only for a caller who waits. */
+  #watchReceipt(batch: PendingBatch): Promise<Receipt> {
+    batch.isUnawaited = true;
+    return WatchedPromise.of(batch.receipt.promise, () => {
+      batch.isUnawaited = false;
+      this.#guard.hurry();
+    });
   }
 
   /** A record's receipt depends on its own partitions alone. */
@@ -298,8 +315,9 @@ export class Outbox {
         settle(error, message.records);
       });
     }
-    if (mayBeOwed && awaitsReceipts) this.#guard.wait(batch.deadline, settle);
-    else settle();
+    if (!mayBeOwed || !awaitsReceipts) return settle();
+    const isRoomy = this.#bytes <= ROOMY_SHARE * this.settings.maxOutboxBytes;
+    this.#guard.wait(batch.deadline, settle, batch.isUnawaited && batch.sequence > this.#flushedTo && isRoomy);
   }
 
   #finish(batch: PendingBatch, error?: WarrenError, lost?: Set<Buffer>): void {

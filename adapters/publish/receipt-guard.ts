@@ -9,10 +9,15 @@ export interface ReceiptGuardParts {
   /** Resolves once the catch-ups that are due have been confirmed or given up. */
   catchUpsSettled(): Promise<unknown>;
   timeout(): WarrenError;
+  timeoutMs: number;
 }
 
 /** A worker that froze as it started must not fail everybody's receipts. It still gets its catch-up when it thaws. */
 const LONGEST_SNAPSHOT_WAIT_MS = 2000;
+/** Receipts that nobody awaits share a marker for this long, or for a tenth of the timeout. Their events do not wait. */
+const UNAWAITED_SHARE_MS = 25;
+
+type Settled = (error?: WarrenError) => void;
 
 /**
  * Makes it safe to exit on a receipt. A worker's `join()` may have resolved before the emit, with its announcement still
@@ -20,12 +25,15 @@ const LONGEST_SNAPSHOT_WAIT_MS = 2000;
  */
 export class ReceiptGuard {
   /** The function that ends each wait. */
-  #waits = new Set<(error?: WarrenError) => void>();
+  #waits = new Set<Settled>();
+  /** Those for which no marker has been asked yet. */
+  #unmarked: Settled[] = [];
+  #markTimer: NodeJS.Timeout | undefined;
 
   constructor(private readonly parts: ReceiptGuardParts) {}
 
   /** Calls `settled` once, by the deadline. */
-  wait(deadline: number, settled: (error?: WarrenError) => void): void {
+  wait(deadline: number, settled: Settled, isUnawaited = false): void {
     const end = (error?: WarrenError): void => {
       clearTimeout(timer);
       if (!this.#waits.delete(end)) return;
@@ -34,10 +42,22 @@ export class ReceiptGuard {
     };
     const timer = setTimeout(() => end(this.parts.timeout()), deadline - performance.now());
     this.#waits.add(end);
-    void this.#whenCaughtUp().then(() => end());
+    this.#unmarked.push(end);
+    if (!isUnawaited) return this.hurry();
+    this.#markTimer ??= setTimeout(() => this.hurry(), Math.min(UNAWAITED_SHARE_MS, this.parts.timeoutMs / 10));
+  }
+
+  /** Somebody is waiting, so the marker goes now. */
+  hurry(): void {
+    if (this.#unmarked.length === 0) return;
+    clearTimeout(this.#markTimer);
+    this.#markTimer = undefined;
+    const ends = this.#unmarked.splice(0);
+    void this.#whenCaughtUp().then(() => ends.forEach((end) => end()));
   }
 
   close(): void {
+    clearTimeout(this.#markTimer);
     for (const end of this.#waits) end(closed());
   }
 

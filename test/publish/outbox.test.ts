@@ -341,6 +341,58 @@ describe("addressing", () => {
     expect(a).toEqual(receipt(false));
   });
 
+  describe("receipts that nobody awaits", () => {
+    const SHARE_MS = 25;
+    async function unawaited(options = {}) {
+      const built = build({ canAddress: true, awaitsReceipts: true, ...options });
+      const receipts = [];
+      for (const event of ["a", "b", "c"]) {
+        receipts.push(built.outbox.add(record(event), [1], { topics: [A] }));
+        await advance(5);
+        await built.answer(receipts.length - 1);
+      }
+      return { ...built, receipts };
+    }
+
+    test("share a marker, for which their events do not wait, and then free their bytes", async () => {
+      const { markers, wire, metric } = await unawaited();
+      expect([wire(), markers.length]).toEqual([["a1", "b2", "c3"], 0]);
+      await advance(SHARE_MS);
+      expect(markers).toHaveLength(1);
+      markers[0]();
+      await advance(0);
+      expect(await metric("warren_outbox_bytes")).toBe(0);
+    });
+
+    test.each([
+      ["await", async ({ receipts }) => await receipts[0]],
+      ["catch()", ({ receipts }) => receipts[0].catch(String)],
+      ["Promise.all()", ({ receipts }) => Promise.all(receipts)],
+      ["flushed()", ({ outbox }) => outbox.flushed()],
+      ["close()", ({ outbox }) => outbox.close(TIMEOUT_MS)],
+    ])("get their marker at once for a late %s, which still waits for it", async (_, listen) => {
+      const built = await unawaited();
+      const listener = watch(listen(built));
+      await advance(0);
+      expect([built.markers.length, listener.state]).toEqual([1, "pending"]);
+      built.markers[0]();
+      await advance(0);
+      expect(listener.state).toBe("resolved");
+    });
+
+    test("get their marker at once if flushed() was called while they were at Redis", async () => {
+      const { outbox, markers } = build({ canAddress: true, awaitsReceipts: true, log: slowLog(5, false) });
+      void outbox.add(record("a"), [1], { topics: [A] });
+      void outbox.flushed();
+      await advance(MOMENT_MS);
+      expect(markers).toHaveLength(1);
+    });
+
+    test("do not hold on to a small outbox", async () => {
+      expect((await unawaited({ maxOutboxBytes: 200 })).markers).toHaveLength(3);
+    });
+  });
+
   test("a publisher's receipt times out if its marker does not return", async () => {
     const { emit } = build({ canAddress: true, awaitsReceipts: true });
     const a = emit("a", UNHELD);
