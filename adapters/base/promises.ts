@@ -39,10 +39,12 @@ export class WatchedPromise<T> extends Promise<T> {
     return Promise;
   }
 
-  /** Calls `listened` once, at the first listener. */
+  /** Calls `listened` at the first listener, unless it has settled by then. */
   static of<T>(source: Promise<T>, listened: () => void): Promise<T> {
     const watched = new WatchedPromise<T>((resolve, reject) => void source.then(resolve, reject));
-    watched.catch(ignore);
+    // A promise that is kept must not keep all that `listened` refers to.
+    const forget = (): void => (watched.#listened = undefined);
+    watched.then(forget, forget);
     watched.#listened = listened;
     return watched;
   }

@@ -97,7 +97,6 @@ export class Outbox {
       view: parts.view,
       catchUpsSettled: () => new Promise((settled) => this.betweenBatches(() => settled(this.#catchUpsSettled))),
       timeout: () => this.#transmitter.timeout(),
-      timeoutMs: settings.publishTimeoutMs,
     });
   }
 
@@ -157,8 +156,9 @@ export class Outbox {
   whenNothingOwed(): Promise<void> {
     const deadline = performance.now() + this.settings.publishTimeoutMs;
     return new Promise((resolve, reject) => {
-      if (this.addresses) this.#guard.wait(deadline, (error) => (error ? reject(error) : resolve()));
-      else resolve();
+      if (!this.addresses) return resolve();
+      this.#guard.wait(deadline, (error) => (error ? reject(error) : resolve()));
+      this.#guard.hurry();
     });
   }
 
@@ -167,7 +167,8 @@ export class Outbox {
     this.#flush();
     this.#flushedTo = this.#lastSequence;
     this.#guard.hurry();
-    return this.#allSettled;
+    // A watched receipt reaches its listeners up to two microtasks late, and they must still run first.
+    return this.parts.awaitsReceipts ? this.#allSettled.then(ignore).then(ignore) : this.#allSettled;
   }
 
   /** Resolves, once all that was accepted so far has been through the log, with the last position that any of it got. */
@@ -315,9 +316,10 @@ export class Outbox {
         settle(error, message.records);
       });
     }
-    if (!mayBeOwed || !awaitsReceipts) return settle();
     const isRoomy = this.#bytes <= ROOMY_SHARE * this.settings.maxOutboxBytes;
-    this.#guard.wait(batch.deadline, settle, batch.isUnawaited && batch.sequence > this.#flushedTo && isRoomy);
+    if (mayBeOwed && awaitsReceipts) this.#guard.wait(batch.deadline, settle);
+    else settle();
+    if (!batch.isUnawaited || batch.sequence <= this.#flushedTo || !isRoomy) this.#guard.hurry();
   }
 
   #finish(batch: PendingBatch, error?: WarrenError, lost?: Set<Buffer>): void {

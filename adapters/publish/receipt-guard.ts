@@ -9,12 +9,11 @@ export interface ReceiptGuardParts {
   /** Resolves once the catch-ups that are due have been confirmed or given up. */
   catchUpsSettled(): Promise<unknown>;
   timeout(): WarrenError;
-  timeoutMs: number;
 }
 
 /** A worker that froze as it started must not fail everybody's receipts. It still gets its catch-up when it thaws. */
 const LONGEST_SNAPSHOT_WAIT_MS = 2000;
-/** Receipts that nobody awaits share a marker for this long, or for a tenth of the timeout. Their events do not wait. */
+/** Receipts that nobody awaits share a marker for this long, or for a tenth of the time left. Their events do not wait. */
 const UNAWAITED_SHARE_MS = 25;
 
 type Settled = (error?: WarrenError) => void;
@@ -32,19 +31,19 @@ export class ReceiptGuard {
 
   constructor(private readonly parts: ReceiptGuardParts) {}
 
-  /** Calls `settled` once, by the deadline. */
-  wait(deadline: number, settled: Settled, isUnawaited = false): void {
+  /** Calls `settled` once, by the deadline. The marker waits a moment for company, unless `hurry` follows. */
+  wait(deadline: number, settled: Settled): void {
     const end = (error?: WarrenError): void => {
       clearTimeout(timer);
       if (!this.#waits.delete(end)) return;
       this.#waits = renewIfEmpty(this.#waits);
       settled(error);
     };
-    const timer = setTimeout(() => end(this.parts.timeout()), deadline - performance.now());
+    const leftMs = deadline - performance.now();
+    const timer = setTimeout(() => end(this.parts.timeout()), leftMs);
     this.#waits.add(end);
     this.#unmarked.push(end);
-    if (!isUnawaited) return this.hurry();
-    this.#markTimer ??= setTimeout(() => this.hurry(), Math.min(UNAWAITED_SHARE_MS, this.parts.timeoutMs / 10));
+    this.#markTimer ??= setTimeout(() => this.hurry(), Math.min(UNAWAITED_SHARE_MS, leftMs / 10));
   }
 
   /** Somebody is waiting, so the marker goes now. */

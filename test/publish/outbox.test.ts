@@ -388,9 +388,36 @@ describe("addressing", () => {
       expect(markers).toHaveLength(1);
     });
 
+    test("get their marker at once when a later event is awaited, though that is logged and needs none", async () => {
+      const { outbox, markers } = build({ canAddress: true, awaitsReceipts: true, log: slowLog(5) });
+      for (const flags of [0, Flag.Transient]) void outbox.add(record("a", flags), [1], { topics: [A] });
+      await advance(1);
+      watch(outbox.add(record("b"), [1], { topics: [A] }));
+      await advance(2 * MOMENT_MS);
+      expect(markers).toHaveLength(1);
+    });
+
+    test("do not spend the last of their time on waiting for company", async () => {
+      const log = slowLog(TIMEOUT_MS - SHARE_MS + 5, false);
+      const { outbox, markers } = build({ canAddress: true, awaitsReceipts: true, log });
+      void outbox.add(record("a"), [1], { topics: [A] });
+      await advance(TIMEOUT_MS - MOMENT_MS);
+      expect(markers).toHaveLength(1);
+    });
+
     test("do not hold on to a small outbox", async () => {
       expect((await unawaited({ maxOutboxBytes: 200 })).markers).toHaveLength(3);
     });
+  });
+
+  test("a script that counts failures has seen the last one when flushed() resolves", async () => {
+    const { outbox } = build({ canAddress: true, awaitsReceipts: true });
+    let failures = 0;
+    const send = async () => void (await outbox.add(record("a"), [1], { topics: [A] }));
+    send().catch(() => failures++);
+    const seen = watch(outbox.flushed().then(() => failures));
+    await advance(TIMEOUT_MS + EXPIRY_CHECK_MS);
+    expect(seen.value).toBe(1);
   });
 
   test("a publisher's receipt times out if its marker does not return", async () => {
