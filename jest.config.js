@@ -9,14 +9,16 @@ module.exports = {
   testPathIgnorePatterns: ["<rootDir>/test/chaos/"],
   // Transpile only: `tsc` checks the source, and tests are free to pass what the types forbid.
   transform: {
-    "\\.ts$": [
+    "\\.ts$|/node_modules/jose/.*\\.js$": [
       "ts-jest",
       {
         diagnostics: false,
-        tsconfig: { isolatedModules: true, module: "commonjs", target: "es2023", sourceMap: true },
+        tsconfig: { isolatedModules: true, allowJs: true, module: "commonjs", target: "es2023", sourceMap: true },
       },
     ],
   },
+  // jose is an ES module, which Node can require and Jest cannot.
+  transformIgnorePatterns: ["/node_modules/(?!jose/)"],
   globalSetup: "<rootDir>/test/support/global-setup.ts",
   globalTeardown: "<rootDir>/test/support/global-teardown.ts",
   // Tests mostly wait for real services, so there is room for one more than the cores.

@@ -16,8 +16,7 @@ FROM node:24-bookworm-slim
 WORKDIR /app
 COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/dist/adapters dist/adapters
-COPY --from=build /app/dist/bundle dist/bundle
-COPY --from=build /app/dist/src/cli/main.js dist/src/cli/
+COPY --from=build /app/dist/src dist/src
 COPY --from=build /app/nginx/nginx.conf.template nginx/
 COPY --from=build /app/haproxy/haproxy.cfg.template haproxy/
 COPY --from=build /app/src/gateway/dashboard src/gateway/dashboard

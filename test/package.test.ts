@@ -5,8 +5,7 @@ import { testInstalledPackage } from "./support/consumer";
 
 describe("installed from npm pack", () => {
   testInstalledPackage((folder) => {
-    // `prepare` would also run `tsc`, which writes to the dist/ that other tests are using.
-    execFileSync(process.execPath, ["scripts/bundle-programs.mjs"], { stdio: "pipe" });
+    // `prepare` would run `tsc`, which writes to the dist/ that other tests are using.
     execFileSync("npm", ["pack", "--ignore-scripts", "--pack-destination", folder], { stdio: "pipe" });
     return join(folder, `${name}-${version}.tgz`);
   });

@@ -1,27 +1,36 @@
 #!/usr/bin/env node
-// The `warren` command. A clone runs what `tsc` built, which needs the development packages. Without those, as in an
-// installed package, an image or a pruned clone, it runs the bundle that contains them.
-import { existsSync } from "node:fs";
+import { Command } from "commander";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { messageOf } from "../../adapters/internal/pure";
+import { PACKAGE_ROOT } from "../package-root";
+import { gatewayCommand } from "./gateway";
+import { haproxyCommand } from "./haproxy";
+import { keyCommand } from "./key";
+import { listenCommand } from "./listen";
+import { nginxCommand } from "./nginx";
+import { publishCommand } from "./publish";
+import { stackCommand } from "./stack";
+import { statusCommand } from "./status";
+import { tokenCommand } from "./token";
+import { workerCommand } from "./worker";
 
-const COMPILED = join(__dirname, "commands.js");
-const BUNDLE = join(__dirname, "../../bundle/commands.js");
-/** One of the packages that only the programs need. npm removes them together. */
-const DEVELOPMENT_PACKAGE = "hono";
+const manifest = join(PACKAGE_ROOT, "package.json");
+const { version, description } = JSON.parse(readFileSync(manifest, "utf8")) as { version: string; description: string };
 
-function hasDevelopmentPackages(): boolean {
-  try {
-    return Boolean(require.resolve(DEVELOPMENT_PACKAGE));
-  } catch {
-    return false;
-  }
-}
+// Each command loads its heavy modules in its action, so that the small tools start at once.
+const program = new Command("warren").description(description).version(version);
+program.addCommand(workerCommand());
+program.addCommand(stackCommand());
+program.addCommand(gatewayCommand());
+program.addCommand(nginxCommand());
+program.addCommand(haproxyCommand());
+program.addCommand(keyCommand());
+program.addCommand(tokenCommand());
+program.addCommand(publishCommand());
+program.addCommand(listenCommand());
+program.addCommand(statusCommand());
 
-const commands = existsSync(COMPILED) && hasDevelopmentPackages() ? COMPILED : BUNDLE;
-if (existsSync(commands)) {
-  // eslint-disable-next-line @typescript-eslint/no-require-imports
-  require(commands);
-} else {
-  console.error("warren: the programs are not bundled. Run `npm run build` before removing the development packages.");
-  process.exitCode = 1;
-}
+program.parseAsync().catch((error: unknown) => {
+  process.stderr.write(`warren: ${messageOf(error)}\n`, () => process.exit(1));
+});

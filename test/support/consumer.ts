@@ -1,8 +1,10 @@
 import { execFileSync } from "node:child_process";
-import { readFileSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { temporaryFolder } from "../../src/stack/folder";
 import { runStackCommand } from "./stack-command";
+
+const PROGRAMS_PACKAGES = ["@hono/node-server", "commander", "hono", "jose", "pino", "socket.io-client", "zod"];
 
 const TYPED_PROGRAM = `
 import { Server } from "socket.io";
@@ -46,14 +48,14 @@ export function testInstalledPackage(source: (folder: string) => string): void {
     expect(run(process.execPath, "--input-type=module", "-e", imported)).toBe("function function function w:05");
   });
 
-  test("the library loads none of the programs, and of what npm installs only the client is not for the library", () => {
+  test("the library loads none of the programs, and none of the packages that only they need", () => {
     const script = 'require("socket.io-warren"); console.log(JSON.stringify(Object.keys(require.cache)))';
     const files: string[] = JSON.parse(run(process.execPath, "-e", script));
     const filesOf = (name: string) => files.filter((file) => file.includes(`/node_modules/${name}/`));
     expect(filesOf("socket.io-warren").filter((file) => !file.includes("/dist/adapters/"))).toEqual([]);
 
-    const { dependencies } = JSON.parse(readFileSync(join(installed, "package.json"), "utf8"));
-    expect(Object.keys(dependencies).filter((name) => filesOf(name).length === 0)).toEqual(["socket.io-client"]);
+    expect(filesOf("amqplib")).not.toEqual([]);
+    expect(PROGRAMS_PACKAGES.flatMap(filesOf)).toEqual([]);
   });
 
   test("the client example finds what it imports, after the README's install alone", () => {
@@ -63,14 +65,14 @@ export function testInstalledPackage(source: (folder: string) => string): void {
     expect(run(process.execPath, "--input-type=module", "-e", `${imports} console.log(typeof io)`)).toBe("function");
   });
 
-  test("the bundled programs come with their packages' licences", () => {
-    const read = (file: string) => readFileSync(join(installed, "dist/bundle", file), "utf8");
-    const bundled = new Set(
-      read("commands.js").match(/(?<=^\/\/ .*node_modules\/)(?!.*node_modules)(@[^/]+\/)?[^/]+/gm),
-    );
-    expect(bundled).toContain("zod");
-    for (const name of bundled)
-      expect(read("LICENSES.txt")).toMatch(new RegExp(`^===== ${name} .*\\n\\n[^=]{100}`, "m"));
+  test("every package that the installed code loads is declared, and none is copied into it", () => {
+    const { dependencies, peerDependencies } = JSON.parse(readFileSync(join(installed, "package.json"), "utf8"));
+    expect(readdirSync(join(installed, "dist")).sort()).toEqual(["adapters", "src"]);
+    const code = readdirSync(join(installed, "dist"), { recursive: true, encoding: "utf8" })
+      .filter((file) => file.endsWith(".js"))
+      .map((file) => readFileSync(join(installed, "dist", file), "utf8"));
+    const loaded = new Set(code.join("").match(/(?<=\b(?:require|import)\(")(?!node:|\.)(@[^/]+\/)?[^/"]+/g));
+    expect([...loaded].sort()).toEqual(Object.keys({ ...dependencies, ...peerDependencies }).sort());
   });
 
   test("the types serve CommonJS and ES modules", () => {
