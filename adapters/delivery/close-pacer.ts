@@ -1,3 +1,4 @@
+import type { EventEmitter } from "node:events";
 import type { Socket as TcpSocket } from "node:net";
 import { SlicedJob } from "../base/sliced-job";
 import { tcpSocketOf, type Connection } from "./internals";
@@ -5,19 +6,14 @@ import { tcpSocketOf, type Connection } from "./internals";
 /*
  * Node reports all the sockets that have closed in one phase of the event loop, and each report runs ws, Engine.IO,
  * Socket.IO and the application's `disconnect` listeners. When a proxy drops thousands, nobody else would get an event
- * for a second. So ws hears of them in slices, in their order. Its listener is a private part: where it is not found by
- * its name, nothing changes.
+ * for a second. So each socket's `close` event is put off, and they are emitted in slices, in their order.
  */
-
-type CloseListener = (this: TcpSocket) => void;
 
 /** Part of the work for a close can follow in the next tick, where no deadline is checked. */
 const MAX_CLOSES_A_SLICE = 64;
 
 /** Closes, and the handshakes that came after them. At most one for each socket. */
 const waiting: (() => void)[] = [];
-/** By ws's `close` listener, the one that replaces it. All sockets share it, so that a socket costs no closure. */
-const standIns = new WeakMap<CloseListener, CloseListener>();
 let reported = 0;
 
 const job = new SlicedJob((deadline) => {
@@ -32,9 +28,8 @@ const job = new SlicedJob((deadline) => {
 
 /** For a connection that is polling, it takes effect with the upgrade. It may be called more than once. */
 export function paceClose(connection: Connection): void {
-  if (connection.transport.name !== "polling") standInForListener.call(connection);
-  else if (!connection.listeners("upgrade").includes(standInForListener))
-    connection.once("upgrade", standInForListener);
+  if (connection.transport.name !== "polling") putOffClose.call(connection);
+  else if (!connection.listeners("upgrade").includes(putOffClose)) connection.once("upgrade", putOffClose);
 }
 
 /** Applications count on hearing of a client's old socket's end before they meet its new one. */
@@ -43,17 +38,17 @@ export function afterEarlierCloses(admit: () => void): void {
   else waiting.push(admit);
 }
 
-function standInForListener(this: Connection): void {
+function putOffClose(this: Connection): void {
   const tcp = tcpSocketOf(this);
-  const listener = tcp?.listeners("close").find(({ name }) => name === "socketOnClose") as CloseListener | undefined;
-  if (!tcp || !listener) return;
-  if (!standIns.has(listener)) standIns.set(listener, standInFor(listener));
-  tcp.off("close", listener).on("close", standIns.get(listener)!);
+  // Whoever has replaced the method expects to see each event when it happens.
+  if (tcp && !Object.hasOwn(tcp, "emit")) tcp.emit = emitPaced;
 }
 
-function standInFor(listener: CloseListener): CloseListener {
-  return function () {
-    waiting.push(listener.bind(this));
-    job.schedule();
-  };
+/** All sockets share it, so that a socket costs no closure. */
+function emitPaced(this: TcpSocket, event: string | symbol, ...args: unknown[]): boolean {
+  const emitter = Object.getPrototypeOf(this) as EventEmitter;
+  if (event !== "close") return emitter.emit.call(this, event, ...args);
+  waiting.push(emitter.emit.bind(this, event, ...args));
+  job.schedule();
+  return true;
 }

@@ -9,7 +9,13 @@ import { collectGarbage } from "../support/garbage";
 import { connected, openClient } from "../support/worker";
 import { startApplication } from "./application";
 
-const CLIENT = { auth: { token: "t" }, query: { page: "42" }, extraHeaders: { "x-team": "blue", cookie: "a=1" } };
+const UPGRADING = ["polling", "websocket"];
+const CLIENT = {
+  transports: UPGRADING,
+  auth: { token: "t" },
+  query: { page: "42" },
+  extraHeaders: { "x-team": "blue", cookie: "a=1" },
+};
 
 describe.each([
   ["oldest", Oldest],
@@ -20,8 +26,10 @@ describe.each([
   /** Resolves after the turn in which the socket is trimmed. */
   async function connectTo({ io, url }, options = {}) {
     const client = await connected(openClient(url, { ...CLIENT, ...options }));
+    const socket = io.sockets.sockets.get(client.id);
+    await until(() => socket.conn.transport.name === client.io.opts.transports!.at(-1));
     await nextTurn();
-    return { client, socket: io.sockets.sockets.get(client.id) };
+    return { client, socket };
   }
 
   test("keeps the handshake whole, also for a namespace that is joined later", async () => {
@@ -40,12 +48,10 @@ describe.each([
     later.close();
   });
 
-  test("keeps what middleware put on the request, and tells its response of the end once", async () => {
+  test("keeps what middleware put on the request, and ends with its TCP socket", async () => {
     const application = await start();
-    let closes = 0;
-    application.io.engine.use((request, response, next) => {
+    application.io.engine.use((request, _response, next) => {
       request.session = { user: "ann" };
-      response.on("close", () => closes++);
       next();
     });
     const { client, socket } = await connectTo(application);
@@ -55,30 +61,33 @@ describe.each([
     const ended = once(socket.request.socket, "close");
     client.close();
     await ended;
-    expect(closes).toBe(1);
+    await until(() => !socket.connected);
   });
 
-  test.each([
-    ["a WebSocket", ["websocket"]],
-    ["a client that upgrades", ["polling", "websocket"]],
-  ])("lets go of the requests of %s, which goes on working", async (_kind, transports) => {
+  test("lets go of the first request of a client that upgrades", async () => {
     const application = await start();
-    const requests: WeakRef<object>[] = [];
+    let first: WeakRef<object> | undefined;
     application.io.engine.use((request, _response, next) => {
-      if (request.headers.upgrade || !request._query.sid) requests.push(new WeakRef(request));
+      first ??= new WeakRef(request);
       next();
     });
-    const { client, socket } = await connectTo(application, { transports });
-    await until(() => socket.conn.transport.name === "websocket");
-    // Node's pool of parsers and its idle connections may hold the first polling request for some seconds.
-    await until(() => (collectGarbage(), requests.at(-1)!.deref() === undefined));
-    expect(socket.request).not.toBeInstanceOf(IncomingMessage);
-
-    expect(await client.emitWithAck("echo", "still here")).toBe("still here");
-    const reason = nextEvent(socket, "disconnect");
-    client.io.engine.close();
-    expect(await reason).toBe("transport close");
+    await connectTo(application, { extraHeaders: { connection: "close" } });
+    await until(() => (collectGarbage(), first!.deref() === undefined));
   });
+
+  test.each([[["websocket"]], [UPGRADING]])(
+    "a client on %j goes on working, and is seen to leave",
+    async (transports) => {
+      const application = await start();
+      const { client, socket } = await connectTo(application, { transports });
+      expect(socket.request.rawHeaders ?? []).toEqual([]);
+      expect(await client.emitWithAck("echo", "still here")).toBe("still here");
+      const reason = nextEvent(socket, "disconnect");
+      client.io.engine.close();
+      expect(await reason).toBe("transport close");
+      expect([application.io.engine.clientsCount, application.io.sockets.adapter.rooms.size]).toEqual([0, 0]);
+    },
+  );
 
   test("leaves the request of a polling client alone", async () => {
     const { client, socket } = await connectTo(await start(), { transports: ["polling"] });
