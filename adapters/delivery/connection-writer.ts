@@ -1,4 +1,5 @@
 import type { Socket } from "socket.io";
+import { PacketType } from "socket.io-parser";
 import type { Warnings } from "../base/warnings";
 import { Flag } from "../protocol/record";
 import type { EncodedPacket } from "./encoded-packet";
@@ -10,7 +11,7 @@ import { UwsGuard } from "./uws-guard";
 
 /** What all writers of a worker share. */
 export interface WriterContext {
-  readonly monitor: Pick<SlowConsumerMonitor, "limitBytes" | "suspect" | "evict">;
+  readonly monitor: Pick<SlowConsumerMonitor, "limitBytes" | "suspect" | "holdReply" | "evict">;
   readonly warnings: Pick<Warnings, "once">;
   readonly writes: Counters["writes"];
 }
@@ -21,6 +22,10 @@ export enum Queued {
   Bulk,
   Prompt,
 }
+
+const ACK_PACKET = new RegExp(`^[${PacketType.ACK}${PacketType.BINARY_ACK}]`);
+/** What a packet without data, such as a pong, counts for. */
+const CONTROL_PACKET_BYTES = 16;
 
 const WRITER = Symbol("warren.writer");
 type HasWriter = { [WRITER]?: ConnectionWriter };
@@ -149,8 +154,11 @@ export class ConnectionWriter {
     writer.flush();
     writer.#mayGather = false;
     if (!hasBufferedPackets(this)) writer.#bufferedBytes = 0;
-    writer.#bufferedBytes += typeof data === "string" ? data.length : (data?.byteLength ?? 0);
+    const length = typeof data === "string" ? data.length : (data?.byteLength ?? CONTROL_PACKET_BYTES);
+    writer.#bufferedBytes += length;
     const { monitor } = writer.context;
+    const isReply = data === undefined || (typeof data === "string" && ACK_PACKET.test(data));
+    if (isReply && !this.transport.writable) monitor.holdReply(writer, length);
     const queuedBytes = writer.#findTcp()?.queuedBytes ?? writer.#uws?.backlogBytes ?? 0;
     if (writer.#bufferedBytes + queuedBytes > monitor.limitBytes) monitor.suspect(writer);
   }

@@ -8,13 +8,13 @@ import { eachDespiteErrors } from "../base/errors";
 import type { Warnings } from "../base/warnings";
 
 /*
- * The private parts of Socket.IO, Engine.IO, ws and Node's sockets that Warren uses. `idle-memory.ts`, `close-pacer.ts`
- * and `migration/internals.ts` have a few more, each for its own job. A server is checked when it gets its adapter, and
+ * The private parts of Socket.IO, Engine.IO, ws and Node's sockets that Warren uses. `migration/internals.ts` has
+ * a few more. A server is checked when it gets its adapter, and
  * a connection before its first gathered write. Where a part is not as expected there is one warning, and each
  * function does what it can through public means.
  *
  * Other files depend on how these libraries call their public parts: `connection-writer.ts` wraps a connection's
- * `close`, `uws-guard.ts` a socket's `send`, `worker/host.ts` the engine's `close`, and `worker/client-limits.ts` the
+ * `close`, `uws-guard.ts` a socket's `send`, `worker/host.ts` the engine's `close`, and `worker/packet-screen.ts` the
  * `data` listener that feeds Socket.IO's decoder.
  */
 

@@ -1,3 +1,5 @@
+import { getHeapStatistics } from "node:v8";
+import { EvictingPool } from "../base/evicting-pool";
 import { LARGEST_PAYLOAD_BYTES } from "../protocol/limits";
 
 /** One client's connection, as the monitor sees it. */
@@ -16,6 +18,12 @@ const CHECKS_WITHOUT_GAIN = 60;
 /** A client that falls further behind by this many times the limit goes at once, which bounds its memory. */
 const MAX_GROWTH_FACTOR = 16;
 
+/** Replies are text on the heap, made for one client each, and that client decides how many there are. */
+const MAX_REPLY_BYTES = getHeapStatistics().heap_size_limit / 16;
+/** What Engine.IO's record of a packet takes beside its text, and so at most how many times the text's length it takes. */
+const PACKET_BYTES = 192;
+const MAX_PACKET_FACTOR = 16;
+
 interface Suspicion {
   /** The backlog in bytes at the first check, and at the latest. */
   first?: number;
@@ -27,10 +35,16 @@ interface Suspicion {
 
 /**
  * Evicts clients that do not keep up. One burst can put a healthy client over the limit, so a client goes only when
- * it stays over and does not gain on its backlog.
+ * it stays over and does not gain on its backlog, or when all clients' unread replies are too many and it has the most.
  */
 export class SlowConsumerMonitor {
   readonly #suspects = new Map<Watched, Suspicion>();
+  readonly #replies = new EvictingPool<Watched>(
+    MAX_REPLY_BYTES,
+    // In the next tick, since Engine.IO is in the middle of a write.
+    (writer) => process.nextTick(() => writer.isOpen && this.evict(writer, writer.backlogBytes)),
+    (writer) => (writer.isOpen ? MAX_PACKET_FACTOR * writer.backlogBytes : 0),
+  );
   #checkScheduled = false;
 
   constructor(
@@ -41,6 +55,12 @@ export class SlowConsumerMonitor {
   suspect(writer: Watched): void {
     if (!this.#suspects.has(writer))
       this.#suspects.set(writer, { latest: Infinity, largestStep: 0, checksWithoutGain: 0 });
+    this.#scheduleCheck();
+  }
+
+  /** Counts a reply that has to wait for its client. */
+  holdReply(writer: Watched, length: number): void {
+    this.#replies.add(writer, PACKET_BYTES + length);
     this.#scheduleCheck();
   }
 
@@ -67,7 +87,8 @@ export class SlowConsumerMonitor {
         this.evict(writer, backlog);
       }
     }
-    if (this.#suspects.size > 0) this.#scheduleCheck();
+    this.#replies.recount();
+    if (this.#suspects.size > 0 || !this.#replies.isEmpty) this.#scheduleCheck();
   }
 
   #shouldEvict(suspicion: Suspicion, backlog: number): boolean {

@@ -14,6 +14,8 @@ export interface Span {
   depth: number;
   /** Commas outside strings, at any level: about how many values it holds. */
   commas: number;
+  /** Arrays and objects, at any level. */
+  containers: number;
 }
 
 const SPACE = 0x20;
@@ -28,25 +30,28 @@ const CLOSE_BRACE = 0x7d;
 /** The value that starts at `start`. */
 export function spanAt(text: string, start: number): Span {
   const first = text.charCodeAt(start);
-  if (first === QUOTE) return { start, end: stringEnd(text, start), depth: 0, commas: 0 };
+  if (first === QUOTE) return { start, end: stringEnd(text, start), depth: 0, commas: 0, containers: 0 };
   if (first !== OPEN_BRACE && first !== OPEN_BRACKET)
-    return { start, end: literalEnd(text, start), depth: 0, commas: 0 };
+    return { start, end: literalEnd(text, start), depth: 0, commas: 0, containers: 0 };
 
   let at = start + 1;
   let depth = 1;
   let commas = 0;
+  let containers = 1;
   for (let open = 1; open > 0 && at < text.length;) {
     const code = text.charCodeAt(at);
     if (code === QUOTE) {
       at = stringEnd(text, at);
       continue;
     }
-    if (code === OPEN_BRACE || code === OPEN_BRACKET) depth = Math.max(depth, ++open);
-    else if (code === CLOSE_BRACE || code === CLOSE_BRACKET) open--;
+    if (code === OPEN_BRACE || code === OPEN_BRACKET) {
+      depth = Math.max(depth, ++open);
+      containers++;
+    } else if (code === CLOSE_BRACE || code === CLOSE_BRACKET) open--;
     else if (code === COMMA) commas++;
     at++;
   }
-  return { start, end: at, depth, commas };
+  return { start, end: at, depth, commas, containers };
 }
 
 /** Walks the array at `start`. `visit` gets the start of each element and returns its end. */

@@ -1,11 +1,12 @@
 import type { Socket } from "socket.io";
 import { WarrenError } from "../base/errors";
 import { RateCounter } from "../base/rate-counter";
+import type { WaitingBudget } from "../base/waiting-budget";
 import type { HistoryPageOptions, HistoryStore } from "../history/store";
 import type { HistoryPage, Kept, MemberPage, RoomRequests } from "../protocol/client-events";
 import type { Limits } from "../protocol/limits";
-import { checkAttachments, encodePayload } from "../protocol/payload";
 import type { Access } from "./access";
+import { holdRequest, type Fields, type HeldRequest } from "./held-request";
 import type { RoomsSettings } from "./options";
 import { ReadPacer } from "./read-pacer";
 import type { RoomSender } from "./room-sender";
@@ -17,14 +18,12 @@ export interface RequestParts {
   access: Access;
   sender: Pick<RoomSender, "send">;
   limits: Limits;
+  waiting: WaitingBudget<Socket["conn"]>;
   /** These two throw where the worker lacks the feature. */
   watches(): Pick<Watches, "start" | "nextPage">;
   history(): Pick<HistoryStore, "read">;
   whenReplayed(socket: Socket): Promise<void> | undefined;
 }
-
-/** What a client sent. `null` counts as absent, and a field that is not known is ignored. */
-type Fields = Partial<Record<string, unknown>>;
 
 /** No backend's event and none of Warren's own needs such a name, so a client cannot pass for either. */
 const CLIENT_EVENT = /^client:.{1,200}$/s;
@@ -44,22 +43,27 @@ export class ClientRequests {
     this.#eventLimits = { ...parts.limits, maxPayloadBytes: settings.maxPublishBytes };
   }
 
-  async handle(socket: Socket, name: keyof RoomRequests, request: unknown): Promise<object> {
+  /** Not async: a function that waits would keep its arguments, and those are parsed JSON of any shape. */
+  handle(socket: Socket, name: keyof RoomRequests, request: unknown): Promise<object> {
     const { conn } = socket;
     const { maxRequestsPerSecond: max } = this.settings;
-    const open = this.#open.get(conn) ?? 0;
     if (this.#rate.add(conn) > max) throw new WarrenError("RATE_LIMITED", `Over the limit of ${max} requests a second`);
-    if (open >= max) throw new WarrenError("RATE_LIMITED", `Over the limit of ${max} unanswered requests`);
-    if (typeof request !== "object" || request === null || Array.isArray(request)) {
-      throw new WarrenError("INVALID_REQUEST", `Expected the argument of ${name} to be an object with a "room"`);
+    if ((this.#open.get(conn) ?? 0) >= max) {
+      throw new WarrenError("RATE_LIMITED", `Over the limit of ${max} unanswered requests`);
     }
-    this.#open.set(conn, open + 1);
+    const held = holdRequest(name, request, socket.nsp.name, this.#eventLimits);
+    return this.parts.waiting.during(conn, held.bytes, () => this.#carryOut(socket, name, held));
+  }
+
+  async #carryOut(socket: Socket, name: keyof RoomRequests, request: HeldRequest): Promise<object> {
+    const { conn } = socket;
+    this.#open.set(conn, (this.#open.get(conn) ?? 0) + 1);
     try {
       const replayed = this.parts.whenReplayed(socket);
       if (replayed) await replayed;
       if (name === "warren:publish") return await this.#publish(socket, request);
-      if (name === "warren:presence") return await this.watch(socket, request);
-      return await this.#reads.run(conn, () => this.#readHistory(socket, request));
+      if (name === "warren:presence") return await this.watch(socket, request.fields);
+      return await this.#reads.run(conn, () => this.#readHistory(socket, request.fields));
     } finally {
       this.#open.set(conn, this.#open.get(conn)! - 1);
     }
@@ -76,18 +80,16 @@ export class ClientRequests {
     return isFirstPage ? watches.start(socket, named, limit, check) : watches.nextPage(socket, named, limit, cursor);
   }
 
-  #publish(socket: Socket, fields: Fields): Promise<Partial<Kept>> {
+  #publish(socket: Socket, { fields, data }: HeldRequest): Promise<Partial<Kept>> {
     const { access, sender } = this.parts;
-    const { event, data = null } = fields;
+    const { event } = fields;
     const { name, room } = access.check(socket, "publish", fields.room);
     if (typeof event !== "string" || !CLIENT_EVENT.test(event)) {
       throw new WarrenError("INVALID_EVENT", 'Expected "event" to be "client:" followed by up to 200 characters');
     }
     const [volatile, keep] = [flag(fields, "volatile"), flag(fields, "keep")];
-    // These throw for data that is over a limit. The count is first: a packet can name one attachment any number of times.
-    checkAttachments([data], this.#eventLimits);
-    encodePayload([data], socket.nsp.name, this.#eventLimits);
-    const args = [data, { room: name, ...access.identityOf(socket) }];
+    const from = { room: name, ...access.identityOf(socket) };
+    const args = () => [data(), from];
     return sender.send(socket, socket.nsp.name, { room, event, args, volatile, keep });
   }
 

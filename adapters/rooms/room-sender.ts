@@ -11,7 +11,8 @@ import { encodePayload } from "../protocol/payload";
 export interface RoomEvent {
   room: string;
   event: string;
-  args: unknown[];
+  /** Called when they are needed, so that an event which waits does not hold them parsed. */
+  args: () => unknown[];
   volatile?: boolean;
   keep?: boolean;
 }
@@ -36,7 +37,7 @@ export class RoomSender {
     const kept = sent.keep ? this.#toKeep(namespace, sent) : undefined;
     const stamp = kept && { id: kept.id, at: kept.at };
     const emit = (): unknown =>
-      (volatile ? from.to(room).volatile : from.to(room)).emit(event, ...args, ...(stamp ? [stamp] : []));
+      (volatile ? from.to(room).volatile : from.to(room)).emit(event, ...args(), ...(stamp ? [stamp] : []));
     try {
       const ready = kept && this.parts.history().append(kept);
       await this.#turns.take([from], () => this.parts.confirmed(emit), { ready });
@@ -52,13 +53,14 @@ export class RoomSender {
     return this.#turns.allStarted();
   }
 
-  #toKeep(namespace: string, { room, event, args }: RoomEvent): KeptEvent {
+  #toKeep(namespace: string, { room, event, args: parse }: RoomEvent): KeptEvent {
     if (typeof event !== "string" || event === "" || RESERVED_EVENTS.includes(event)) {
       throw new WarrenError(
         "INVALID_EVENT",
         "Expected the event's name to be a string that Socket.IO does not reserve",
       );
     }
+    const args = parse();
     const payload = encodePayload([event, ...args], namespace, this.parts.limits);
     const kept = keptEvent({ namespace, rooms: [room] }, event, argsJsonOf(payload, event, args.length));
     this.parts.history().check(kept);

@@ -3,6 +3,7 @@ import type { Namespace, Server, Socket } from "socket.io";
 import { messageOf, WarrenError, type ErrorCode } from "../base/errors";
 import { metricsOn } from "../base/metrics";
 import { invalid } from "../base/option-checks";
+import { WaitingBudget } from "../base/waiting-budget";
 import { Warnings } from "../base/warnings";
 import { eachNamespace } from "../delivery/internals";
 import { createHistoryMetrics, type HistoryMetrics } from "../history/metrics";
@@ -51,10 +52,13 @@ const OUTAGES: Partial<Record<ErrorCode, string>> = {
   BUFFER_FULL: "The worker has too much waiting for the broker, so the event may not have reached everyone",
 };
 const RESUME_RETRY_MS = 1000;
+const MAX_WAITING_BYTES = 32 * 1024 * 1024;
 
 /** Presence events, client publish and history on one server. It builds the parts, and answers for them. */
 export class RoomService implements Rooms {
   readonly presence: PresenceRecorder | undefined;
+  /** Bounds what clients' requests hold until they are answered. */
+  readonly waiting: WaitingBudget<Socket["conn"]>;
   readonly #adapter: ServerAdapter;
   readonly #warnings: Warnings;
   readonly #access: Access;
@@ -98,10 +102,12 @@ export class RoomService implements Rooms {
     const history = () => this.#openHistory();
     const sender = (this.#sender = new RoomSender({ limits, history, confirmed: (emit) => adapter.confirmed(emit) }));
     const whenReplayed = (socket: Socket) => adapter.whenReplayed(socket);
-    this.#requests = new ClientRequests(settings, { access, sender, limits, watches, history, whenReplayed });
+    const { counter, observe } = metricsOn(registry);
+    const shed = counter("warren_requests_shed_total", "Requests of clients refused because too much was waiting");
+    const waiting = (this.waiting = new WaitingBudget(MAX_WAITING_BYTES, () => shed.inc()));
+    this.#requests = new ClientRequests(settings, { access, sender, limits, waiting, watches, history, whenReplayed });
 
     this.#historyMetrics = createHistoryMetrics(registry);
-    const { counter, observe } = metricsOn(registry);
     const help = "Presence, publish and history requests of clients, by result: ok, or the code of the refusal";
     this.#results = counter("warren_room_requests_total", help, "request", "result");
     observe("warren_watched_rooms", "Rooms whose members this worker follows", () => this.#watches?.size ?? 0);
@@ -114,15 +120,17 @@ export class RoomService implements Rooms {
       this.#results.inc({ request, result: answer.ok ? "ok" : answer.code });
       ack?.(answer);
     };
-    this.#requests.handle(socket, request, args[0]).then(
-      (result) => reply({ ok: true, ...result }),
-      (error: unknown) => reply(this.#refusalFor(error)),
-    );
+    const refuse = (error: unknown): void => reply(this.#refusalFor(error));
+    try {
+      this.#requests.handle(socket, request, args[0]).then((result) => reply({ ok: true, ...result }), refuse);
+    } catch (error) {
+      refuse(error);
+    }
   }
 
   async keep({ room, event, args = [], namespace = "/" }: EventToKeep): Promise<Kept> {
     const nsp = this.io.of(namespace);
-    return (await this.#sender.send(nsp, nsp.name, { room, event, args, keep: true })) as Kept;
+    return (await this.#sender.send(nsp, nsp.name, { room, event, args: () => args, keep: true })) as Kept;
   }
 
   async history(room: string, options?: HistoryPageOptions): Promise<HistoryPage> {

@@ -65,8 +65,7 @@ class AttachedWorker implements Worker {
 
     nameSessions(io, this.name);
     io.engine.on("connection", (connection: Connection) => this.#awayConnections.arrived(connection));
-    this.#guardRequests();
-    limitClients(io, options, (code) => this.#metrics.badEvents.inc({ code }));
+    this.#guardRequests(limitClients(io, options, (code) => this.#metrics.badEvents.inc({ code })));
     closeEmptyConnections(io);
     if (options.leanSockets) keepSocketsLean(io);
     warrenAdapterOf(io)?.describe({ name: this.name });
@@ -102,7 +101,7 @@ class AttachedWorker implements Worker {
     return (this.#drained = drainConnections(this.io, this.options, () => adapter?.busiestPeer() ?? 0));
   }
 
-  #guardRequests(): void {
+  #guardRequests(input: ReturnType<typeof limitClients>): void {
     this.host.guard((request, query) => {
       if (query.has(OWNER_QUERY)) return answerOwnerQuery(request, this.name);
       // Engine.IO takes the last of repeated parameters.
@@ -111,6 +110,7 @@ class AttachedWorker implements Worker {
       const connections = connectionsOf(this.io);
       if (refusal) this.#metrics.badHandshakes.inc({ reason: refusal.code.toLowerCase() });
       else if (sid && Object.hasOwn(connections, sid)) this.#awayConnections.place(connections[sid]!, request);
+      if (!refusal && request.method === "POST") input.followBody(request);
       return refusal;
     });
   }

@@ -1,20 +1,26 @@
 import type { Logger } from "pino";
 import type { Event } from "socket.io";
-import { ROOM_REQUESTS, type RoomService } from "../../adapters/internal/services";
+import {
+  REQUEST_BYTES,
+  ROOM_REQUESTS,
+  textBytesOf,
+  withoutContent,
+  type RoomService,
+} from "../../adapters/internal/services";
 import { ClientError, failureOf, INTERNAL_FAILURE, type ClientSocket } from "./client";
 import type { Inbound } from "./inbound";
 import type { Grants } from "./grants";
 
 /** Returns the `connection` listener that answers every event of a client with `{ ok }`, if it asked for an ack. */
 export function answerClientEvents(grants: Grants, rooms: RoomService, inbound: Inbound | undefined, logger: Logger) {
-  async function handle(socket: ClientSocket, name: unknown, args: unknown[]): Promise<void> {
+  async function handle(socket: ClientSocket, name: unknown, argument: unknown): Promise<void> {
     switch (name) {
       case "subscribe":
-        return grants.subscribe(socket, args[0]);
+        return grants.subscribe(socket, argument);
       case "unsubscribe":
-        return grants.unsubscribe(socket, args[0]);
+        return grants.unsubscribe(socket, argument);
       case "warren:token":
-        return grants.refresh(socket, args[0]).then(() => rooms.recheck(socket));
+        return grants.refresh(socket, argument).then(() => rooms.recheck(socket));
       default:
         throw new ClientError("EVENT_NOT_ALLOWED", "This worker does not accept an event of that name");
     }
@@ -23,19 +29,24 @@ export function answerClientEvents(grants: Grants, rooms: RoomService, inbound: 
   // The last middleware, where `onAny` would run before the limits of `attachWorker`.
   function onEvent(this: ClientSocket, [name, ...args]: Event): void {
     if (!this.connected) return;
-    if (inbound?.handles(name)) return inbound.forward(this, name, args);
+    if (inbound?.handles(name))
+      return inbound.forward(this, name, args, (bytes) => rooms.waiting.hold(this.conn, bytes));
     const request = ROOM_REQUESTS.find((known) => known === name);
     if (request) return rooms.answer(this, request, args);
 
     const ack = typeof args.at(-1) === "function" ? (args.pop() as (reply: object) => void) : undefined;
-    handle(this, name, args).then(
-      () => ack?.({ ok: true }),
-      (error: unknown) => {
-        const failure = failureOf(error);
-        if (failure === INTERNAL_FAILURE) logger.error({ err: error }, "A client's event could not be handled");
-        ack?.({ ok: false, ...failure });
-      },
-    );
+    const argument = withoutContent(args[0]);
+    const bytes = REQUEST_BYTES + textBytesOf(name) + textBytesOf(argument);
+    rooms.waiting
+      .during(this.conn, bytes, () => handle(this, name, argument))
+      .then(
+        () => ack?.({ ok: true }),
+        (error: unknown) => {
+          const failure = failureOf(error);
+          if (failure === INTERNAL_FAILURE) logger.error({ err: error }, "A client's event could not be handled");
+          ack?.({ ok: false, ...failure });
+        },
+      );
   }
 
   function onDisconnect(this: ClientSocket, reason: string): void {

@@ -8,6 +8,7 @@ import {
   type Limits,
   type Logger,
 } from "../../adapters/internal/pure";
+import { REQUEST_BYTES, tooMuchWaiting } from "../../adapters/internal/services";
 import type { ConnectionSettings } from "../settings/connection";
 import { SettingsError } from "../settings/environment";
 import { flag, list, text } from "../settings/values";
@@ -36,10 +37,13 @@ interface Sender {
   data: { tenant: string; user: string };
 }
 
+/** Takes bytes from what a client may have waiting. Returns the function that gives them back, unless they are refused. */
+type Hold = (bytes: number) => (() => void) | undefined;
+
 export interface Inbound {
   handles(event: unknown): boolean;
   /** `args` are as the client sent them. If they end with an ack, it learns whether the broker has the event. */
-  forward(socket: Sender, event: string, args: unknown[]): void;
+  forward(socket: Sender, event: string, args: unknown[], hold: Hold): void;
   connected(socket: Sender): void;
   disconnected(socket: Sender, reason: string): void;
   close(): Promise<void>;
@@ -63,14 +67,24 @@ export function createInbound(
     registers: [registry],
   });
 
-  function send({ id, data }: Sender, event: string, args: unknown[], ack?: (outcome: Outcome) => void): void {
+  function send(
+    { id, data }: Sender,
+    event: string,
+    args: unknown[],
+    hold?: Hold,
+    ack?: (outcome: Outcome) => void,
+  ): void {
+    let release: (() => void) | undefined;
     const report = (outcome: Outcome) => {
+      release?.();
       results.inc({ result: outcome.ok ? "ok" : outcome.code });
       ack?.(outcome);
     };
     let payload: string;
     try {
       payload = serialise(args, limits);
+      release = hold?.(REQUEST_BYTES + Buffer.byteLength(payload));
+      if (hold && !release) throw tooMuchWaiting();
     } catch (error) {
       const { code, message } = error instanceof WarrenError ? error : tooDeep(limits);
       return report({ ok: false, code, message });
@@ -81,10 +95,10 @@ export function createInbound(
 
   return {
     handles: (event) => allowed.has(event),
-    forward(socket, event, args) {
+    forward(socket, event, args, hold) {
       const ack = args.at(-1);
-      if (typeof ack === "function") send(socket, event, args.slice(0, -1), ack as (outcome: Outcome) => void);
-      else send(socket, event, args);
+      if (typeof ack === "function") send(socket, event, args.slice(0, -1), hold, ack as (outcome: Outcome) => void);
+      else send(socket, event, args, hold);
     },
     connected(socket) {
       if (lifecycle) send(socket, "warren:connect", [{ recovered: socket.recovered }]);

@@ -1,0 +1,135 @@
+import { PacketType } from "socket.io-parser";
+import type { Connection } from "../delivery/internals";
+import { spanAt } from "../protocol/json-spans";
+import { DEEPEST_PAYLOAD } from "../protocol/limits";
+import { excessOfText, tooLarge, type Excess, type PayloadLimits } from "./excess";
+import { PendingConnects } from "./pending-connects";
+import type { UnfinishedInput } from "./unfinished-input";
+
+/** A packet of Socket.IO's own parser, up to its JSON: type, attachments, namespace and the id of its ack. */
+const PACKET_START = /^([0-6])(?:(?<=[56])(\d{1,2})-)?(\/[^,]{0,16384}(?:,|$))?(\d{0,20})(?=[[{]|$)/;
+/** Socket.IO's parser takes no more. */
+const MAX_ATTACHMENTS = 10;
+/** A shorter event is cheap to parse, whatever it holds. */
+const SCREENED_FROM_CHARACTERS = 16 * 1024;
+
+export interface ScreenHooks {
+  readonly unfinished: Pick<UnfinishedInput, "add" | "release">;
+  refusedEvent(connection: Connection, excess: Excess): void;
+  /** Counts a refusal that the client cannot be told of, and closes its connection. */
+  end(connection: Connection, code: string): void;
+}
+
+interface Header {
+  type: PacketType;
+  namespace: string;
+  id: string;
+}
+
+/** A packet whose attachments have not all come. */
+interface Incomplete {
+  readonly header: Header;
+  /** Its text, and then the attachments. Empty once it has been refused. */
+  parts: Buffer[];
+  attachedBytes: number;
+  missing: number;
+}
+
+type Decode = (data: unknown) => void;
+
+/**
+ * Stands between each connection and Socket.IO's decoder. Parsed, JSON can take thirty times the memory of its text. So
+ * the decoder is given a packet only once it is whole, within its limits, and of a type that its sender may send.
+ */
+export class PacketScreens {
+  readonly #admitted = new WeakSet<Connection>();
+  readonly #incomplete = new WeakMap<Connection, Incomplete>();
+  readonly #connects = new PendingConnects();
+  /** The application asked for an ack, and may expect it to be deeper than it lets events be. */
+  readonly #ackLimits: PayloadLimits;
+
+  constructor(
+    private readonly eventLimits: PayloadLimits,
+    private readonly hooks: ScreenHooks,
+  ) {
+    this.#ackLimits = { ...eventLimits, maxDepth: Math.max(eventLimits.maxDepth, DEEPEST_PAYLOAD) };
+  }
+
+  install(connection: Connection): void {
+    const [decode] = connection.listeners("data") as Decode[];
+    if (!decode) return;
+    connection.off("data", decode).on("data", (data: unknown) => {
+      const incomplete = this.#incomplete.get(connection);
+      if (typeof data === "string" && !incomplete) this.#screenText(connection, data, decode);
+      else if (Buffer.isBuffer(data) && incomplete) this.#attach(connection, incomplete, data, decode);
+      else this.hooks.end(connection, "MALFORMED");
+    });
+  }
+
+  /** Until one of its sockets has passed the middleware, a connection may only ask to join a namespace. */
+  admit(connection: Connection): void {
+    this.#admitted.add(connection);
+  }
+
+  #screenText(connection: Connection, text: string, decode: Decode): void {
+    const [start, digit, count, namespace = "", id = ""] = PACKET_START.exec(text) ?? [];
+    const type: PacketType = Number(digit);
+    if (start === undefined || !this.#maySend(connection, type, text.length > start.length, count)) {
+      return this.hooks.end(connection, "MALFORMED");
+    }
+    if (type === PacketType.CONNECT) {
+      const code = this.#connects.add(connection, text, start.length);
+      return code ? this.hooks.end(connection, code) : decode(text);
+    }
+
+    const header = { type, namespace, id };
+    const isScreened = text.length >= SCREENED_FROM_CHARACTERS && type !== PacketType.DISCONNECT;
+    const excess = isScreened ? excessOfText(spanAt(text, start.length), this.#limitsOf(type)) : undefined;
+    if (count) this.#awaitAttachments(connection, header, excess ? undefined : text, Number(count));
+    if (excess) this.#refuse(connection, header, excess);
+    else if (!count) decode(text);
+  }
+
+  #maySend(connection: Connection, type: PacketType, hasJson: boolean, attachments: string | undefined): boolean {
+    if (type === PacketType.CONNECT) return true;
+    if (!this.#admitted.has(connection) || type === PacketType.CONNECT_ERROR) return false;
+    if (type === PacketType.DISCONNECT) return !hasJson;
+    const isBinary = type === PacketType.BINARY_EVENT || type === PacketType.BINARY_ACK;
+    return !isBinary || (Number(attachments) >= 1 && Number(attachments) <= MAX_ATTACHMENTS);
+  }
+
+  #awaitAttachments(connection: Connection, { type, namespace, id }: Header, text: string | undefined, count: number) {
+    // Copies, since a part of a string keeps all of that string on the heap.
+    const header = { type, namespace: Buffer.from(namespace).toString(), id: Buffer.from(id).toString() };
+    const parts = text === undefined ? [] : [Buffer.from(text)];
+    this.#incomplete.set(connection, { header, parts, attachedBytes: 0, missing: count });
+    if (parts[0]) this.hooks.unfinished.add(connection, parts[0].length);
+  }
+
+  #attach(connection: Connection, packet: Incomplete, attachment: Buffer, decode: Decode): void {
+    const { unfinished } = this.hooks;
+    const { maxBytes } = this.eventLimits;
+    if (packet.parts.length > 0 && (packet.attachedBytes += attachment.length) > maxBytes) {
+      packet.parts = [];
+      unfinished.release(connection);
+      this.#refuse(connection, packet.header, tooLarge(maxBytes));
+    }
+    if (packet.parts.length > 0) packet.parts.push(attachment);
+    if (--packet.missing > 0) return void (packet.parts.length > 0 && unfinished.add(connection, attachment.length));
+    this.#incomplete.delete(connection);
+    unfinished.release(connection);
+    packet.parts.forEach((part, index) => decode(index === 0 ? part.toString() : part));
+  }
+
+  #refuse(connection: Connection, { type, namespace, id }: Header, excess: Excess): void {
+    if (!isEvent(type)) return this.hooks.end(connection, excess.code);
+    if (id) connection.write(`${PacketType.ACK}${namespace}${id}${JSON.stringify([{ ok: false, ...excess }])}`);
+    this.hooks.refusedEvent(connection, excess);
+  }
+
+  #limitsOf(type: PacketType): PayloadLimits {
+    return isEvent(type) ? this.eventLimits : this.#ackLimits;
+  }
+}
+
+const isEvent = (type: PacketType): boolean => type === PacketType.EVENT || type === PacketType.BINARY_EVENT;
