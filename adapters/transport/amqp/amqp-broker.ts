@@ -12,6 +12,8 @@ const LATEST_ACK_MS = 1000;
 const OVERFLOW_NOTICE_INTERVAL_MS = 1000;
 /** `overflow` is spelled out so that no policy of the broker's can let one full queue refuse everyone's events. */
 const OWN_QUEUE = { exclusive: true, autoDelete: true, durable: false, overflow: "drop-head" };
+/** Named, since a vhost's default may be quorum, which cannot be exclusive. */
+const CLASSIC = { "x-queue-type": "classic" };
 const OVERSIZE = /message size \d+ is larger than (?:configured )?max size (\d+)/;
 
 /** RabbitMQ. Sending and receiving have a connection each, because an alarm blocks whichever connection publishes. */
@@ -53,7 +55,7 @@ export class AmqpBroker implements Broker {
       await session.expect(
         channel.assertQueue(queue, {
           ...OWN_QUEUE,
-          arguments: { "x-max-length-bytes": maxBytes },
+          arguments: { ...CLASSIC, "x-max-length-bytes": maxBytes },
           // Not by way of the default exchange, to which a user with narrow permissions may not write.
           ...(overflowKey && { deadLetterExchange: this.exchange, deadLetterRoutingKey: overflowKey }),
         }),
@@ -90,7 +92,7 @@ export class AmqpBroker implements Broker {
     const queue = `${this.exchange}.overflow.${suffix}`;
     const routingKey = `overflow:${suffix}`;
     const channel = await session.channel();
-    await session.expect(channel.assertQueue(queue, { ...OWN_QUEUE, maxLength: 1 }));
+    await session.expect(channel.assertQueue(queue, { ...OWN_QUEUE, arguments: CLASSIC, maxLength: 1 }));
     await session.expect(channel.bindQueue(queue, this.exchange, routingKey));
     await consume(session, channel, queue, 1, ({ fields }) => {
       handlers.overflowed?.();

@@ -25,6 +25,8 @@ export interface AmqpOptions {
 export interface AmqpSession {
   channel(): Promise<Channel>;
   confirmChannel(): Promise<ConfirmChannel>;
+  /** Makes a request that the broker may refuse, on a channel of its own, so that a refusal does not end the session. */
+  attempt<T>(request: (channel: Channel) => Promise<T>): Promise<T>;
   /** Ends the session, so that a new one is opened. */
   fail(error: unknown): void;
   /** Ends the session if the request fails or gets no answer: a stuck node may well go on sending heartbeats. */
@@ -152,6 +154,12 @@ export class AmqpConnection {
       await this.handlers.open({
         channel: () => expect(model.createChannel()).then(watch),
         confirmChannel: () => expect(model.createConfirmChannel()).then(watch),
+        async attempt(request) {
+          const channel = (await expect(model.createChannel())).on("error", ignore);
+          const answer = await request(channel);
+          await channel.close();
+          return answer;
+        },
         fail,
         expect,
         get ended() {

@@ -11,7 +11,7 @@ import {
 } from "../../../adapters/internal/pure";
 import type { GatewayMetrics } from "../metrics";
 import type { GatewaySettings } from "../settings";
-import { deadLetter } from "./queues";
+import type { Queues } from "./queues";
 
 /** RabbitMQ bounds what it hands a consumer by count alone. */
 export const MAX_HELD_BYTES = 256 * 1024 * 1024;
@@ -55,6 +55,7 @@ export class Forwarder {
 
   constructor(
     private readonly channel: ConfirmChannel,
+    private readonly queues: Queues,
     private readonly fail: (error: Error) => void,
     private readonly settings: GatewaySettings,
     private readonly parts: IngestParts,
@@ -80,7 +81,8 @@ export class Forwarder {
     await new Promise(setImmediate);
     while (this.#waiting.length > 0 && !this.#stopped) {
       const batch = this.#takeBatch();
-      await this.#forward(batch);
+      const rest = await this.#renewWorn(batch);
+      if (rest.length > 0) await this.#forward(rest);
       for (const { content } of batch) this.#heldBytes -= content.length;
     }
     if (this.isFull && !this.#stopped) {
@@ -95,6 +97,14 @@ export class Forwarder {
     let bytes = 0;
     const tooMany = this.#waiting.findIndex(({ content }) => (bytes += content.length) > this.settings.maxBodyBytes);
     return this.#waiting.splice(0, tooMany === -1 ? this.#waiting.length : Math.max(tooMany, 1));
+  }
+
+  /** The most worn messages lead the queue, so none of them waits behind a batch that is held up. */
+  async #renewWorn(batch: Message[]): Promise<Message[]> {
+    const rest = await this.queues.renewWorn(batch);
+    const count = batch.length - rest.length;
+    if (count > 0) this.parts.logger.warn({ count }, "Moved to the end of the ingest queue, before its delivery limit");
+    return rest;
   }
 
   async #forward(batch: Message[]): Promise<void> {
@@ -160,7 +170,7 @@ export class Forwarder {
   }
 
   async #refuse(refused: Refused[]): Promise<void> {
-    await deadLetter(this.channel, this.settings.ingestQueues, refused);
+    await this.queues.deadLetter(refused);
     for (const [, { code }] of refused) this.parts.metrics.dropped.inc({ source: "ingest", reason: code });
     this.parts.logger.warn({ count: refused.length, reason: refused[0]?.[1].message }, "Dead-lettered from ingest");
   }

@@ -3,7 +3,7 @@ import { within } from "../../../adapters/internal/pure";
 import { AmqpConnection, consume, type AmqpSession } from "../../../adapters/internal/services";
 import type { GatewaySettings } from "../settings";
 import { Forwarder, MAX_HELD_BYTES, type IngestParts } from "./forwarder";
-import { declareQueues } from "./queues";
+import { Queues } from "./queues";
 
 /** Room for one batch under way and the next one gathering. */
 const MAX_PREFETCH_MESSAGES = 1000;
@@ -47,10 +47,11 @@ export class Ingest {
     void this.#current?.forwarder.stop();
     this.#hasOverflowed ||= this.#current?.forwarder.isFull ?? false;
     const channel = await session.confirmChannel();
-    const forwarder = new Forwarder(channel, (error) => session.fail(error), this.settings, this.parts);
+    const queues = new Queues(session, channel, this.settings.ingestQueues);
+    const forwarder = new Forwarder(channel, queues, (error) => session.fail(error), this.settings, this.parts);
     this.#current = { channel, forwarder };
-    const queue = await session.expect(declareQueues(channel, this.settings.ingestQueues));
-    await consume(session, channel, queue, this.#prefetch, (message) => forwarder.add(message));
+    await session.expect(queues.declare());
+    await consume(session, channel, queues.ingest, this.#prefetch, (message) => forwarder.add(message));
   }
 
   /**

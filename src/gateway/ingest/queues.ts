@@ -1,62 +1,128 @@
-import type { Channel, ConfirmChannel, Message } from "amqplib";
-import type { WarrenError } from "../../../adapters/internal/pure";
+import type { ConfirmChannel, Message, Options } from "amqplib";
+import { messageOf, type WarrenError } from "../../../adapters/internal/pure";
+import type { AmqpSession } from "../../../adapters/internal/services";
 
 const MIB = 1024 * 1024;
-const MAX_INGEST_BYTES = 1024 * MIB;
-const MAX_DEAD_LETTERS = 10_000;
-const MAX_DEAD_LETTER_BYTES = 64 * MIB;
-
+/** A queue's arguments cannot change once it exists. A broker policy can lower these bounds. */
+const INGEST = {
+  // The broker feeds one gateway at a time, which keeps the order, and turns to the next when it goes.
+  "x-single-active-consumer": true,
+  "x-max-length-bytes": 1024 * MIB,
+  "x-overflow": "reject-publish",
+};
+const DEAD_LETTERS = { "x-max-length": 10_000, "x-max-length-bytes": 64 * MIB };
 const DEAD_LETTER_KEY = "ingest.dead";
-/** RabbitMQ 4 would drop a message after 20 deliveries, though it is only ever delivered again because a gateway went. */
-const QUORUM = { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 };
 
-export interface Queues {
+/**
+ * `own` names the type, since a vhost's default may be either. Its delivery limit replaces that of RabbitMQ 4, which drops
+ * a message after 20 returns, though one is only ever returned because a gateway went.
+ * `inherited` opens a queue to which an earlier release gave no type, and which so became the vhost's default.
+ */
+const TYPES = {
+  classic: { own: { "x-queue-type": "classic" }, inherited: {} },
+  quorum: {
+    own: { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 },
+    inherited: { "x-queue-type": "quorum" },
+  },
+};
+const OTHER_TYPE = /inequivalent arg 'x-(?:queue-type|delivery-limit)'/;
+/** Below RabbitMQ's 20, so that a gateway may also go a few times while it renews a message. */
+const RENEW_AFTER_RETURNS = 15;
+
+export interface QueueSettings {
   exchange: string;
   /** Whether they are replicated, and so outlive a broker node. */
   quorum: boolean;
 }
 
-/** A queue's arguments cannot change once it exists. A broker policy can lower these bounds. */
-export async function declareQueues(channel: Channel, queues: Queues): Promise<string> {
-  const { exchange, quorum } = queues;
-  await declareDeadLetters(channel, queues);
-  const { queue } = await channel.assertQueue(`${exchange}.ingest`, {
-    durable: true,
-    arguments: {
-      // The broker feeds one gateway at a time, which keeps the order, and turns to the next when it goes.
-      "x-single-active-consumer": true,
-      "x-max-length-bytes": MAX_INGEST_BYTES,
-      "x-overflow": "reject-publish",
-      ...(quorum && QUORUM),
-    },
-  });
-  return queue;
-}
+/** The ingest queue and its dead letters, for as long as one connection lasts. */
+export class Queues {
+  readonly ingest: string;
+  /** The way back into an inherited ingest queue. No other kind needs one. */
+  #renewalExchange: string | undefined;
 
-/** Not the broker's own dead-lettering, which cannot say why. The message's headers stay behind: `CC` would route it. */
-export async function deadLetter(channel: ConfirmChannel, queues: Queues, refused: [Message, WarrenError][]) {
-  // A message to a queue that someone deleted would be confirmed and lost.
-  await declareDeadLetters(channel, queues);
-  for (const [{ content, properties }, error] of refused) {
-    channel.publish(queues.exchange, DEAD_LETTER_KEY, content, {
-      persistent: true,
-      contentType: properties.contentType as string | undefined,
-      messageId: properties.messageId as string | undefined,
-      correlationId: properties.correlationId as string | undefined,
-      appId: properties.appId as string | undefined,
-      timestamp: Math.floor(Date.now() / 1000),
-      headers: { "x-warren-version": 1, "x-warren-code": error.code, "x-warren-reason": error.message },
-    });
+  constructor(
+    private readonly session: AmqpSession,
+    private readonly channel: ConfirmChannel,
+    private readonly settings: QueueSettings,
+  ) {
+    this.ingest = `${settings.exchange}.ingest`;
   }
-  await channel.waitForConfirms();
+
+  async declare(): Promise<void> {
+    await this.#declareDeadLetters();
+    if ((await this.#declareQueue(this.ingest, INGEST)) === "own") return;
+    // A narrow user may not write to the default exchange, and Warren's own may be federated. This one ends with the queue.
+    const { exchange } = await this.channel.assertExchange(`${this.ingest}.renewed`, "fanout", { autoDelete: true });
+    await this.channel.bindQueue(this.ingest, exchange, "");
+    this.#renewalExchange = exchange;
+  }
+
+  /** Not the broker's own dead-lettering, which cannot say why. */
+  async deadLetter(refused: [Message, WarrenError][]): Promise<void> {
+    // A message to a queue that someone deleted would be confirmed and lost.
+    await this.#declareDeadLetters();
+    for (const [message, error] of refused) {
+      this.channel.publish(this.settings.exchange, DEAD_LETTER_KEY, message.content, {
+        ...propertiesOfCopy(message),
+        timestamp: Math.floor(Date.now() / 1000),
+        headers: { "x-warren-version": 1, "x-warren-code": error.code, "x-warren-reason": error.message },
+      });
+    }
+    await this.channel.waitForConfirms();
+  }
+
+  /**
+   * An inherited quorum queue has the broker's delivery limit, which no client can lift. So each message that is near it
+   * is exchanged for a copy at the end of the queue, whose count starts again. Returns the messages that were not.
+   */
+  async renewWorn(messages: Message[]): Promise<Message[]> {
+    const exchange = this.#renewalExchange;
+    if (exchange === undefined) return messages;
+    const worn = messages.filter((message) => returnsOf(message) >= RENEW_AFTER_RETURNS);
+    const renewed = new Set<Message>();
+    const copy = (message: Message, done: () => void) =>
+      this.channel.publish(exchange, "", message.content, propertiesOfCopy(message), (refusal: unknown) => {
+        if (!refusal) renewed.add(message);
+        done();
+      });
+    await Promise.all(worn.map((message) => new Promise<void>((resolve) => copy(message, resolve))));
+    for (const message of renewed) this.channel.ack(message);
+    return messages.filter((message) => !renewed.has(message));
+  }
+
+  /** They go by way of Warren's exchange, since a user with narrow permissions may not write to the default one. */
+  async #declareDeadLetters(): Promise<void> {
+    const { exchange } = this.settings;
+    const queue = `${exchange}.${DEAD_LETTER_KEY}`;
+    await this.channel.assertExchange(exchange, "direct", { durable: true });
+    await this.#declareQueue(queue, DEAD_LETTERS);
+    await this.channel.bindQueue(queue, exchange, DEAD_LETTER_KEY);
+  }
+
+  async #declareQueue(name: string, bounds: object): Promise<"own" | "inherited"> {
+    const { own, inherited } = TYPES[this.settings.quorum ? "quorum" : "classic"];
+    const as = (type: object) => ({ durable: true, arguments: { ...bounds, ...type } });
+    try {
+      await this.session.attempt((channel) => channel.assertQueue(name, as(own)));
+      return "own";
+    } catch (error) {
+      if (!OTHER_TYPE.test(messageOf(error))) throw error;
+      await this.channel.assertQueue(name, as(inherited));
+      return "inherited";
+    }
+  }
 }
 
-/** They go by way of Warren's exchange, since a user with narrow permissions may not write to the default one. */
-async function declareDeadLetters(channel: Channel, { exchange, quorum }: Queues): Promise<void> {
-  await channel.assertExchange(exchange, "direct", { durable: true });
-  const { queue } = await channel.assertQueue(`${exchange}.${DEAD_LETTER_KEY}`, {
-    durable: true,
-    arguments: { "x-max-length": MAX_DEAD_LETTERS, "x-max-length-bytes": MAX_DEAD_LETTER_BYTES, ...(quorum && QUORUM) },
-  });
-  await channel.bindQueue(queue, exchange, DEAD_LETTER_KEY);
+const returnsOf = ({ properties }: Message): number => Number(properties.headers?.["x-delivery-count"] ?? 0);
+
+/** The message's headers stay behind: `CC` would route the copy. */
+function propertiesOfCopy({ properties }: Message): Options.Publish {
+  return {
+    persistent: true,
+    contentType: properties.contentType as string | undefined,
+    messageId: properties.messageId as string | undefined,
+    correlationId: properties.correlationId as string | undefined,
+    appId: properties.appId as string | undefined,
+  };
 }
