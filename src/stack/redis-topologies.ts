@@ -11,7 +11,7 @@ export interface RedisTopology {
   stop(): Promise<void>;
 }
 
-export interface TopologyOptions extends Pick<RedisOptions, "abort"> {
+export interface TopologyOptions extends Pick<RedisOptions, "binary" | "abort"> {
   /** How long a primary must be silent before its replica takes over. Default 3,000. */
   failoverMs?: number;
 }
@@ -33,7 +33,7 @@ const PROMPT_SYNC = ["--repl-diskless-sync-delay", "0"];
 /** Starts Redis Cluster on loopback: three shards, each with a replica unless `replicas` is false. */
 export function startRedisCluster(options: TopologyOptions & { replicas?: boolean } = {}): Promise<RedisTopology> {
   const { failoverMs = DEFAULT_FAILOVER_MS, abort } = options;
-  return assemble(abort, async (start) => {
+  return assemble(options, async (start) => {
     const startNode = async () => {
       const busPort = await freePortPair();
       const args = ["--cluster-enabled", "yes", "--cluster-node-timeout", String(failoverMs), ...PROMPT_SYNC];
@@ -71,7 +71,7 @@ export function startRedisCluster(options: TopologyOptions & { replicas?: boolea
 /** Starts a primary, a replica and three Sentinels on loopback. */
 export function startRedisSentinel(options: TopologyOptions = {}): Promise<RedisTopology> {
   const { failoverMs = DEFAULT_FAILOVER_MS, abort } = options;
-  return assemble(abort, async (start) => {
+  return assemble(options, async (start) => {
     const primary = await start({ args: PROMPT_SYNC });
     const replica = await start({ args: [...PROMPT_SYNC, "--replicaof", LOOPBACK, String(primary.port)] });
     await waitForEach([replica], abort, hasSynced);
@@ -102,12 +102,13 @@ export async function ask({ url }: Pick<RedisServer, "url">, command: string, ..
 
 /** If `build` fails, whatever it has started is stopped. */
 async function assemble(
-  abort: AbortSignal | undefined,
+  { binary, abort }: TopologyOptions,
   build: (start: (options: RedisOptions) => Promise<RedisServer>) => Promise<Omit<RedisTopology, "stop">>,
 ): Promise<RedisTopology> {
   const servers: RedisServer[] = [];
   const stop = async () => void (await Promise.all(servers.map((server) => server.stop())));
-  const start = async (options: RedisOptions) => servers[servers.push(await startRedis({ ...options, abort })) - 1]!;
+  const start = async (options: RedisOptions) =>
+    servers[servers.push(await startRedis({ ...options, binary, abort })) - 1]!;
   try {
     return { ...(await build(start)), stop };
   } catch (error) {

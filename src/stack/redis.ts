@@ -6,6 +6,8 @@ import { temporaryFolder } from "./folder";
 import { acceptsConnections, claimPort, LOOPBACK } from "./ports";
 
 export interface RedisOptions {
+  /** The `redis-server` to run. Default: the installed one. */
+  binary?: string;
   port?: number;
   /** More arguments for `redis-server`. */
   args?: string[];
@@ -27,7 +29,7 @@ export interface RedisServer {
 
 /** Starts a Redis on loopback that saves nothing by itself. */
 export async function startRedis(options: RedisOptions = {}): Promise<RedisServer> {
-  const command = findBinary("redis-server");
+  const command = findBinary(options.binary ?? "redis-server");
   const port = await claimPort(options.port, "Redis");
   const folder = temporaryFolder("redis");
   const configFile = join(folder.path, "redis.conf");
