@@ -3,6 +3,7 @@ import { unescape } from "node:querystring";
 import type { ConnectionOptions as TlsOptions } from "node:tls";
 import type { RedisOptions as ClientOptions } from "ioredis";
 import { invalid, isServiceUrl } from "../base/option-checks";
+import { withEveryErrorHeard, withUrlHostsAccepted } from "./tls";
 
 interface Server {
   host: string;
@@ -44,32 +45,20 @@ export function resolveRedisAddress(url: unknown, tls: TlsOptions | undefined): 
 export function parseRedisUrl(url: string, given?: TlsOptions): RedisAddress | undefined {
   if (!isDecodable(url)) return undefined;
   const tls = usesTls(url) ? { ...given } : undefined;
-  if (!isServiceUrl(url, ["redis", "rediss"])) return parseListUrl(url, tls && withEveryErrorHeard(tls));
+  if (!isServiceUrl(url, ["redis", "rediss"])) return parseListUrl(url, tls);
   const parsed = new URL(url);
   // Node names no server unless it is told to, and a shared proxy finds the database by that name.
   const servername = isIP(hostOf(parsed)) ? undefined : parsed.hostname;
   return { label: parsed.host, url, options: tls ? { tls: withEveryErrorHeard({ servername, ...tls }) } : {} };
 }
 
-/**
- * A TLS socket can report two errors, such as a bad certificate and then the server's alert. ioredis listens for one,
- * so the second would end the process, and most of its sockets are out of our reach. But Node itself listens for the
- * errors of a socket that has a signal. Each gets its own, which never fires: a shared one would keep dead sockets.
- */
-function withEveryErrorHeard(tls: TlsOptions): TlsOptions & { signal: AbortSignal } {
-  return {
-    ...tls,
-    get signal() {
-      return new AbortController().signal;
-    },
-  };
-}
-
-function parseListUrl(url: string, tls: TlsOptions | undefined): RedisAddress | undefined {
+function parseListUrl(url: string, given: TlsOptions | undefined): RedisAddress | undefined {
   const [, kind, username, password, hosts, name, query] = LIST_URL.exec(url) ?? [];
   const isCluster = kind?.toLowerCase() === "cluster";
   const servers = hosts && parseServers(hosts, isCluster ? REDIS_PORT : SENTINEL_PORT);
   if (!servers) return undefined;
+  const urlHosts = servers.map(({ host }) => host);
+  const tls = given && withEveryErrorHeard(withUrlHostsAccepted(given, urlHosts));
   const options = { username: username && unescape(username), password: password && unescape(password), tls };
   // A cluster has only database 0.
   if (isCluster) return query || (name ?? "0") !== "0" ? undefined : { label: hosts, nodes: servers, options };

@@ -1,10 +1,11 @@
 import type { EventEmitter } from "node:events";
 import type { ConnectionOptions as TlsOptions } from "node:tls";
 import { Cluster, ReplyError } from "ioredis";
-import { messageOf, WarrenError } from "../base/errors";
+import { WarrenError } from "../base/errors";
 import { SILENT, type Logger } from "../base/logger";
 import { ownOptions } from "../base/option-checks";
-import { Deferred } from "../base/promises";
+import { Deferred, ignore } from "../base/promises";
+import { Warnings } from "../base/warnings";
 import { resolveRedisAddress } from "./address";
 import {
   COMMAND_TIMEOUT_MS,
@@ -14,8 +15,10 @@ import {
   SILENCE_TIMEOUT_MS,
   type RedisClient,
 } from "./client";
+import { explain, isBareClose } from "./explain";
 import { partitionsUnder, type Partition } from "./partitions";
 import { patientTimer } from "./patient-timer";
+import { ShardCheck } from "./shard-check";
 
 export interface RedisOptions {
   /** `redis://`, `redis+cluster://` or `redis+sentinel://`, with `rediss` for TLS. */
@@ -37,10 +40,9 @@ export interface Feature {
 export type ScriptArgument = string | number | Buffer;
 export type Script<Reply> = (partition: Partition, args: ScriptArgument[]) => Promise<Reply>;
 
-/** What a node of Redis Cluster says to a client that takes it for a single server. */
-const IS_CLUSTER_NODE = /^(?:MOVED|CROSSSLOT) |access a non local key/;
-const IS_NO_CLUSTER_NODE = /cluster support disabled/;
 const SLOTS_REFRESH_MS = 250;
+/** For this long, a node's failure is taken for the cause of a closed connection. */
+const NODE_FAULT_STANDS_MS = 3000;
 
 /** One feature's connection to Redis. Its callers learn within a second that a command may not have run. */
 export class RedisConnection {
@@ -56,6 +58,9 @@ export class RedisConnection {
   #isStarting = true;
   /** Why the last attempt to connect failed. */
   #fault: string | undefined;
+  /** Why the last connection to a node of a cluster failed. The cluster counts as connected meanwhile. */
+  #nodeFault: { reason: string; at: number } | undefined;
+  readonly #shardCheck: ShardCheck | undefined;
   #scripts = 0;
   #isCorked = false;
   #slotsRefreshedAt = 0;
@@ -88,12 +93,25 @@ export class RedisConnection {
       if (isNews && hidesCause) void probeCluster(address).then((found) => this.up || warn(found ?? cause));
       else if (isNews) warn(cause);
     });
+    const warnings = new Warnings(logger);
+    events.on("node error", (error: Error, node: string) => {
+      if (!this.up || isBareClose(error)) return;
+      const reason = `its node ${node} is out of reach: ${explain(error)}`;
+      this.#nodeFault = { reason, at: performance.now() };
+      warnings.log("REDIS_UNAVAILABLE", `Redis at ${address.label} cannot be used in full: ${reason}`);
+    });
+    if (address.url && !(client instanceof Cluster)) {
+      this.#shardCheck = new ShardCheck(client, this.prefix, ({ message }) =>
+        warnings.insist("REDIS_UNAVAILABLE", `Redis at ${address.label} is refused for ${feature.name}: ${message}`),
+      );
+    }
     let stopWatching: (() => void) | undefined;
     events.on("connect", () => (stopWatching = dropIfSilent(client, SILENCE_TIMEOUT_MS)));
     events.on("ready", () => {
       stopWatching?.();
       logger.info({ redis: address.label }, "Connected to Redis");
       [this.up, this.#fault] = [true, undefined];
+      this.#checkShards()?.catch(ignore);
       this.#firstAttempt.resolve();
     });
     events.on("close", () => {
@@ -109,14 +127,15 @@ export class RedisConnection {
     if (!this.up) throw this.unavailable();
     if (this.client instanceof Cluster) this.#corkForTick(this.client);
     try {
-      return await this.#awaitReply(command(this.client));
+      const check = this.#checkShards();
+      return await this.#awaitReply(check ? check.then(() => command(this.client)) : command(this.client));
     } catch (cause) {
       this.#refreshSlots();
-      throw this.unavailable(explain(cause));
+      throw this.unavailable((isBareClose(cause) && this.#recentNodeFault) || explain(cause));
     }
   }
 
-  unavailable(reason = this.#fault ?? "there is no connection"): WarrenError {
+  unavailable(reason = this.#fault ?? this.#recentNodeFault ?? "there is no connection"): WarrenError {
     const { name, code = "REDIS_UNAVAILABLE" } = this.feature;
     return new WarrenError(code, `Redis is unavailable for ${name}: ${reason}`);
   }
@@ -137,6 +156,16 @@ export class RedisConnection {
     this.#firstAttempt.resolve();
     this.client.disconnect();
     return Promise.resolve();
+  }
+
+  get #recentNodeFault(): string | undefined {
+    const fault = this.#nodeFault;
+    return fault && performance.now() - fault.at < NODE_FAULT_STANDS_MS ? fault.reason : undefined;
+  }
+
+  /** Returns nothing if no check is due. A feature without `script` declares its keys, and so works on any shards. */
+  #checkShards(): Promise<void> | undefined {
+    return this.#scripts > 0 && this.#shardCheck?.hasPassed === false ? this.#shardCheck.run() : undefined;
   }
 
   #awaitReply<Reply>(reply: Promise<Reply>): Promise<Reply> {
@@ -170,11 +199,4 @@ export class RedisConnection {
     this.#slotsRefreshedAt = now;
     this.client.refreshSlotsCache();
   }
-}
-
-function explain(error: unknown): string {
-  const message = messageOf(error);
-  if (IS_CLUSTER_NODE.test(message))
-    return "it is a node of Redis Cluster, so its URL must start with redis+cluster://";
-  return IS_NO_CLUSTER_NODE.test(message) ? "it is no cluster, so its URL must start with redis://" : message;
 }

@@ -5,13 +5,13 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { createServer as createTlsServer } from "node:tls";
-import { attachPresence, createRevocations } from "../../adapters";
 import { freePort, startRedis, startRedisSentinel } from "../../src/stack";
 import { ask } from "../../src/stack/redis-topologies";
 import { makeCertificates } from "../support/certificates";
 import { range, useCluster } from "../support/cluster";
 import { recordingLogger } from "../support/outages";
-import { drop, offsetOf, RECOVERY, resumableClient, resume, settled } from "../support/resuming";
+import { checkRedisFeatures, type RedisAccess } from "../support/redis-features";
+import { drop, offsetOf, RECOVERY, resumableClient, resume } from "../support/resuming";
 import { redisClusterUrl, redisUrl } from "../support/services";
 import { until } from "../support/wait";
 
@@ -23,22 +23,7 @@ async function own<Server extends { stop(): Promise<void> }>(starting: Promise<S
   return server;
 }
 
-/** Replay, presence and revocation all work with these options. */
-async function checkFeatures(options: { redisUrl: string; redisTls?: object }): Promise<void> {
-  const worker = await cluster().worker(options, RECOVERY);
-  const shared = { ...options, exchange: cluster().exchange };
-  const [presence, revocations] = [attachPresence(worker.io, shared), createRevocations(shared)];
-  cluster().defer(() => Promise.all([presence.close(), revocations.close()]));
-  const rooms = range(30).map((n) => `room-${n}`);
-  const client = await resumableClient(cluster(), worker, ["acme", ...rooms]);
-  for (const room of rooms) expect(await presence.count(room)).toEqual({ sockets: 1, users: 0 });
-  drop(client);
-  expect(await cluster().publisher(options).to("acme").emit("e", "missed")).toEqual({ logged: true });
-  expect(await resume(client, worker)).toBe(true);
-  expect(await settled(client, worker, "acme")).toEqual(["missed"]);
-  await revocations.revoke({ tenant: "acme", sub: "ann" });
-  expect(await revocations.isRevoked({ tenant: "acme", sub: "ann" })).toBe(true);
-}
+const checkFeatures = (options: RedisAccess) => checkRedisFeatures(cluster(), options);
 
 test("every feature works on Redis Cluster", () => checkFeatures({ redisUrl: redisClusterUrl() }));
 
