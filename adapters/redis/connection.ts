@@ -102,7 +102,7 @@ export class RedisConnection {
     });
     if (address.url && !(client instanceof Cluster)) {
       this.#shardCheck = new ShardCheck(client, this.prefix, ({ message }) =>
-        warnings.insist("REDIS_UNAVAILABLE", `Redis at ${address.label} is refused for ${feature.name}: ${message}`),
+        warnings.once("REDIS_UNAVAILABLE", `Redis at ${address.label} is refused for ${feature.name}: ${message}`),
       );
     }
     let stopWatching: (() => void) | undefined;

@@ -48,12 +48,12 @@ describe("a proxy in front of several shards", () => {
   });
 
   test("is given nothing of the log, presence or history, and each says why", async () => {
-    const { shards, redisUrl } = await start();
-    const publisher = cluster().publisher({ redisUrl });
+    const { shards, redisUrl, logger } = await start();
+    const publisher = cluster().publisher({ redisUrl, logger });
     expect(await publisher.to("acme").emit("e")).toEqual({ logged: false });
     await until(() => REFUSAL.test(publisher.logFaults()[0]?.reason));
-    await expect(closedAfterTest(createPresence({ redisUrl })).count("acme")).rejects.toThrow(REFUSAL);
-    await expect(closedAfterTest(new HistoryStore({ redisUrl })).read("acme", {})).rejects.toThrow(REFUSAL);
+    await expect(closedAfterTest(createPresence({ redisUrl, logger })).count("acme")).rejects.toThrow(REFUSAL);
+    await expect(closedAfterTest(new HistoryStore({ redisUrl, logger })).read("acme", {})).rejects.toThrow(REFUSAL);
     for (const shard of shards) expect(await ask(shard, "KEYS", "*")).toEqual([]);
   });
 
@@ -69,7 +69,7 @@ describe("a proxy in front of several shards", () => {
 test("a proxy is checked again at each connection, and while it is refused", async () => {
   const shardUrls = [(await ownRedis()).url];
   const proxy = await ownProxy(shardUrls);
-  const presence = closedAfterTest(createPresence({ redisUrl: proxy.url }));
+  const presence = closedAfterTest(createPresence({ redisUrl: proxy.url, logger: recordingLogger().logger }));
   const count = () => presence.count("acme").then(({ sockets }) => `${sockets} sockets`, String);
   expect(await count()).toBe("0 sockets");
   shardUrls.push((await ownRedis()).url);
