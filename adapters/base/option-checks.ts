@@ -43,24 +43,3 @@ export function invalid(name: string, expected: string, value?: unknown): Warren
   const got = value === undefined ? "" : `, got ${typeof value === "number" ? value : JSON.stringify(value)}`;
   return new WarrenError("INVALID_OPTION", `The option ${name} must be ${expected}${got}`);
 }
-
-/**
- * An application's options as a plain record. They may be a class's instance, have getters, or inherit from defaults.
- * What `Object.prototype` has been given is no option, `null` is an option that is not set, and a method keeps its `this`.
- * Only the names that are asked for are read.
- */
-export function ownOptions<Options extends object>(given: Options): Options {
-  if (typeof given !== "object" || given === null) return given;
-  const isOwn = (name: string | symbol, from: object | null = given): boolean =>
-    from !== null &&
-    from !== Object.prototype &&
-    (Object.hasOwn(from, name) || isOwn(name, Object.getPrototypeOf(from) as object | null));
-  const get = (_target: object, name: string | symbol): unknown => {
-    const value: unknown = isOwn(name) ? Reflect.get(given, name) : undefined;
-    // A logger can be a function with methods, which binding would lose.
-    return typeof value === "function" && name !== "logger" ? value.bind(given) : (value ?? undefined);
-  };
-  const getOwnPropertyDescriptor = (_target: object, name: string | symbol) =>
-    isOwn(name) ? { configurable: true, enumerable: true } : undefined;
-  return new Proxy<Options>(Object.create(null) as Options, { get, getOwnPropertyDescriptor });
-}

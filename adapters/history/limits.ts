@@ -1,4 +1,5 @@
-import { amount, ownOptions } from "../base/option-checks";
+import { amount } from "../base/option-checks";
+import { ownOptions } from "../base/own-options";
 
 /** What history keeps. The process that sends an event applies them, so give all senders the same. */
 export interface HistoryLimits {
@@ -22,7 +23,7 @@ const DEFAULTS: HistoryLimits = {
 export const LONGEST_HISTORY_MS = 10 * 365 * DEFAULTS.maxAgeMs;
 
 export function resolveHistoryLimits(given: Partial<HistoryLimits> = {}): HistoryLimits {
-  const own = ownOptions(given);
+  const own = ownOptions(given, DEFAULTS, "history.");
   const limit = (name: keyof HistoryLimits, most?: number): number =>
     amount(`history.${name}`, own[name], DEFAULTS[name], 1, most);
   return {

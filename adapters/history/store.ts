@@ -1,8 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { WarrenError } from "../base/errors";
+import { ownOptions, type OptionNames } from "../base/own-options";
 import { checkPageSize, DEFAULT_PAGE_SIZE } from "../base/pages";
 import type { HistoryEvent, HistoryPage } from "../protocol/client-events";
 import { RedisConnection, type RedisOptions, type Script, type ScriptArgument } from "../redis/connection";
+import { REDIS_OPTIONS } from "../redis/option-names";
 import { partitionOfField, roomField, type RoomOptions } from "../redis/room-field";
 import type { Key } from "../routing/keys";
 import { Router, tenantBeforeSlash } from "../routing/router";
@@ -17,6 +19,8 @@ export interface HistoryPageOptions extends RoomOptions {
   /** The `cursor` of the page before, or an event's id. */
   before?: string | null;
 }
+
+const PAGE_OPTIONS: OptionNames<HistoryPageOptions> = { namespace: true, limit: true, before: true };
 
 /** The kept events of rooms. A call rejects with `REDIS_UNAVAILABLE` within about a second when Redis does not answer. */
 export interface History {
@@ -37,7 +41,7 @@ type EventPlace = Pick<KeptEvent, "id" | "namespace" | "rooms">;
 
 /** Reads history from a backend. Publishers and `attachRooms` write it. */
 export function createHistory(options: RedisOptions): History {
-  return new HistoryStore(options);
+  return new HistoryStore(ownOptions(options, REDIS_OPTIONS));
 }
 
 /** Runs the history scripts. */
@@ -97,7 +101,7 @@ export class HistoryStore implements History {
   }
 
   async read(room: string, options: HistoryPageOptions = {}): Promise<HistoryPage> {
-    const { events, cursor } = await this.readJson(room, options);
+    const { events, cursor } = await this.readJson(room, ownOptions(options, PAGE_OPTIONS));
     return { events: events.map((json) => JSON.parse(json) as HistoryEvent), cursor };
   }
 

@@ -1,7 +1,8 @@
 import type { Namespace } from "socket.io";
-import { amount, duration, invalid, oneOf, ownOptions } from "../base/option-checks";
+import { amount, duration, invalid, oneOf } from "../base/option-checks";
+import { ownOptions, type OptionNames } from "../base/own-options";
 import type { SendVia } from "../protocol/heartbeat";
-import { MIB, resolveSettings, type ConnectionOptions, type Settings } from "./connection";
+import { CONNECTION_OPTIONS, MIB, resolveSettings, type ConnectionOptions, type Settings } from "./connection";
 
 /** What Socket.IO takes as its `adapter`: a class, or the function that an adapter's `createAdapter()` returns. */
 export type AdapterConstructor = (new (namespace: Namespace) => object) | ((namespace: Namespace) => object);
@@ -25,6 +26,18 @@ export interface AdapterOptions extends ConnectionOptions {
   sendVia?: SendVia;
 }
 
+const ADAPTER_OPTIONS: OptionNames<AdapterOptions> = {
+  ...CONNECTION_OPTIONS,
+  unbindDelayMs: true,
+  flushIntervalMs: true,
+  joinTimeoutMs: true,
+  maxBacklogBytes: true,
+  maxQueueBytes: true,
+  cell: true,
+  migrateFrom: true,
+  sendVia: true,
+};
+
 export type MigrationSettings = Readonly<Required<Pick<AdapterOptions, "migrateFrom" | "sendVia">>>;
 
 export type AdapterSettings = Settings &
@@ -33,7 +46,8 @@ export type AdapterSettings = Settings &
   };
 
 export function resolveAdapterSettings(given: AdapterOptions): AdapterSettings {
-  const [shared, options] = [resolveSettings(given), ownOptions(given)];
+  const options = ownOptions(given, ADAPTER_OPTIONS);
+  const shared = resolveSettings(options);
   const { cell = "" } = options;
   if (typeof cell !== "string") throw invalid("cell", "a string", cell);
   return {

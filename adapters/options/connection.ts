@@ -1,7 +1,8 @@
 import type { ConnectionOptions as TlsOptions } from "node:tls";
 import type { Registry } from "prom-client";
 import { SILENT, type Logger } from "../base/logger";
-import { amount, checkUrl, duration, invalid, oneOf, ownOptions } from "../base/option-checks";
+import { amount, checkUrl, duration, invalid, oneOf } from "../base/option-checks";
+import { ownOptions, type OptionNames } from "../base/own-options";
 import { resolveHistoryLimits, type HistoryLimits } from "../history/limits";
 import { DEEPEST_PAYLOAD, DEFAULT_LIMITS, LARGEST_PAYLOAD_BYTES, type Limits } from "../protocol/limits";
 import { resolveRedisAddress } from "../redis/address";
@@ -59,6 +60,31 @@ export interface ConnectionOptions {
   registry?: Registry;
 }
 
+export const CONNECTION_OPTIONS: OptionNames<ConnectionOptions> = {
+  url: true,
+  bus: true,
+  exchange: true,
+  tls: true,
+  heartbeatSeconds: true,
+  tenantOf: true,
+  routing: true,
+  narrow: true,
+  redisUrl: true,
+  replay: true,
+  history: true,
+  redisTls: true,
+  requireLog: true,
+  logMaxAgeMs: true,
+  logMaxBytes: true,
+  logMaxTotalBytes: true,
+  lingerMs: true,
+  limits: true,
+  maxOutboxBytes: true,
+  publishTimeoutMs: true,
+  logger: true,
+  registry: true,
+};
+
 /** The shared options once they have been checked. */
 export type Settings = Readonly<ReturnType<typeof resolveSettings>>;
 
@@ -67,9 +93,9 @@ export const DEFAULT_PUBLISH_TIMEOUT_MS = 30_000;
 const LONGEST_HEARTBEAT_SECONDS = 3600;
 export const EXCHANGE_NAME = /^(?!amq\.)[\w.:-]{1,200}$/;
 
-export function resolveSettings(given: ConnectionOptions | undefined) {
-  if (typeof given !== "object" || given === null) throw invalid("options", "an object with a url");
-  const options = ownOptions(given);
+/** Takes what `ownOptions` has returned. */
+export function resolveSettings(options: ConnectionOptions | undefined) {
+  if (typeof options !== "object" || options === null) throw invalid("options", "an object with a url");
   const { exchange = "warren", tenantOf = tenantBeforeSlash, logger = SILENT, narrow = true, redisUrl } = options;
   if (typeof exchange !== "string" || !EXCHANGE_NAME.test(exchange)) {
     throw invalid("exchange", 'up to 200 letters, digits and "_.:-", not starting with "amq."', exchange);
@@ -98,7 +124,7 @@ export function resolveSettings(given: ConnectionOptions | undefined) {
     logMaxBytes,
     logMaxTotalBytes: amount("logMaxTotalBytes", options.logMaxTotalBytes, 256 * logMaxBytes),
     lingerMs: duration("lingerMs", options.lingerMs, 25),
-    limits: resolveLimits(ownOptions(options.limits ?? {})),
+    limits: resolveLimits(ownOptions(options.limits ?? {}, DEFAULT_LIMITS, "limits.")),
     maxOutboxBytes: amount("maxOutboxBytes", options.maxOutboxBytes, 64 * MIB),
     publishTimeoutMs: duration("publishTimeoutMs", options.publishTimeoutMs, DEFAULT_PUBLISH_TIMEOUT_MS, 1),
     logger,

@@ -1,6 +1,7 @@
 import type { Server, Socket } from "socket.io";
-import { ownOptions } from "../base/option-checks";
+import { ownOptions } from "../base/own-options";
 import type { RedisOptions } from "../redis/connection";
+import { REDIS_OPTIONS } from "../redis/option-names";
 import { PresenceRecorder, userNamedBy } from "./recorder";
 import type { Presence } from "./store";
 
@@ -16,6 +17,6 @@ export interface PresenceOptions extends RedisOptions {
  * this server's own earlier joins and leaves. Sockets never wait for Redis. Call `close()` after `io.close()`.
  */
 export function attachPresence(io: Server, given: PresenceOptions): Presence {
-  const { redisUrl, redisTls, exchange, logger, leaseMs, userOf } = ownOptions(given);
-  return new PresenceRecorder(io, { redisUrl, redisTls, exchange, logger, leaseMs, userOf: userNamedBy(userOf) });
+  const options = ownOptions(given, { ...REDIS_OPTIONS, leaseMs: true, userOf: true });
+  return new PresenceRecorder(io, { ...options, userOf: userNamedBy(options.userOf) });
 }

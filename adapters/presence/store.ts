@@ -1,6 +1,8 @@
 import { WarrenError } from "../base/errors";
+import { ownOptions, type OptionNames } from "../base/own-options";
 import { checkPageSize, DEFAULT_PAGE_SIZE } from "../base/pages";
 import { RedisConnection, type RedisOptions, type Script, type ScriptArgument } from "../redis/connection";
+import { REDIS_OPTIONS } from "../redis/option-names";
 import { partitionOfField, roomField, type RoomOptions } from "../redis/room-field";
 import { POLL, type PollReply } from "./poll-script";
 import { COUNT, LIST, SWEEP, WRITE } from "./scripts";
@@ -11,6 +13,8 @@ export interface PageOptions extends RoomOptions {
   /** Default 100, at most 1,000. */
   limit?: number;
 }
+
+const PAGE_OPTIONS: OptionNames<PageOptions> = { namespace: true, cursor: true, limit: true };
 
 export interface PresentSocket {
   id: string;
@@ -38,7 +42,7 @@ type ScriptName = "write" | "sweep" | "count" | "list" | "poll";
 
 /** Reads presence from a backend. Workers record it with `attachPresence`. */
 export function createPresence(options: RedisOptions): Presence {
-  return new PresenceStore(options);
+  return new PresenceStore(ownOptions(options, REDIS_OPTIONS));
 }
 
 /** One socket's place in one room, as the scripts take it. */
@@ -76,7 +80,8 @@ export class PresenceStore implements Presence {
     return partitionOfField(roomField(room, options), this.partitions);
   }
 
-  async count(room: string, options: RoomOptions = {}) {
+  async count(room: string, given: RoomOptions = {}) {
+    const options = ownOptions(given, { namespace: true });
     const [sockets, users] = await this.#read<[number, number]>("count", roomField(room, options));
     return { sockets, users };
   }
@@ -117,7 +122,8 @@ export class PresenceStore implements Presence {
     return this.#redis.close();
   }
 
-  async #page(kind: "users" | "sockets", room: string, options: PageOptions) {
+  async #page(kind: "users" | "sockets", room: string, given: PageOptions) {
+    const options = ownOptions(given, PAGE_OPTIONS);
     const { cursor, limit = DEFAULT_PAGE_SIZE } = options;
     checkPageSize(limit, "INVALID_OPTION");
     const after = Buffer.from(cursor ?? "", "base64url").toString();

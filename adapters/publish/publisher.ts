@@ -1,13 +1,14 @@
 import { EventEmitter } from "node:events";
 import { hostname } from "node:os";
 import { messageOf, type WarrenError } from "../base/errors";
-import { oneOf, ownOptions } from "../base/option-checks";
+import { oneOf } from "../base/option-checks";
+import { ownOptions } from "../base/own-options";
 import { within } from "../base/promises";
 import { Warnings } from "../base/warnings";
 import { ClusterView } from "../cluster/cluster-view";
 import { LogFaults } from "../cluster/log-faults";
 import { Requests } from "../cluster/requests";
-import { MIB, resolveSettings, type ConnectionOptions, type Settings } from "../options/connection";
+import { CONNECTION_OPTIONS, MIB, resolveSettings, type ConnectionOptions, type Settings } from "../options/connection";
 import { decodeBatch, isBatch, newSenderId, type Batch } from "../protocol/batch";
 import { decodeCommand } from "../protocol/command";
 import { decodeHeartbeat, HEARTBEAT_KEY, type WorkerReport } from "../protocol/heartbeat";
@@ -64,7 +65,7 @@ export class Publisher<
   #closed: Promise<void> | undefined;
 
   constructor(given: PublisherOptions) {
-    const options = ownOptions(given);
+    const options = ownOptions(given, { ...CONNECTION_OPTIONS, ordering: true, parser: true });
     const settings = resolveSettings(options);
     const totalOrder = oneOf("ordering", options.ordering, ["tenant", "total"]) === "total";
     const id = newSenderId();

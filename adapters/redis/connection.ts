@@ -3,7 +3,6 @@ import type { ConnectionOptions as TlsOptions } from "node:tls";
 import { Cluster, ReplyError } from "ioredis";
 import { WarrenError } from "../base/errors";
 import { SILENT, type Logger } from "../base/logger";
-import { ownOptions } from "../base/option-checks";
 import { Deferred, ignore } from "../base/promises";
 import { Warnings } from "../base/warnings";
 import { resolveRedisAddress } from "./address";
@@ -69,7 +68,7 @@ export class RedisConnection {
     options: RedisOptions,
     private readonly feature: Feature,
   ) {
-    const { redisUrl, redisTls, exchange = "warren", logger = SILENT } = ownOptions(options);
+    const { redisUrl, redisTls, exchange = "warren", logger = SILENT } = options;
     const address = resolveRedisAddress(redisUrl, redisTls);
     const client = (this.client = createClient(address));
     const events: EventEmitter = client;

@@ -1,5 +1,6 @@
 import type { Socket } from "socket.io";
-import { amount, duration, invalid, ownOptions } from "../base/option-checks";
+import { amount, duration, invalid } from "../base/option-checks";
+import { ownOptions, type OptionNames } from "../base/own-options";
 import { userNamedBy } from "../presence/recorder";
 
 /** What a client may do in a room besides hearing its events. */
@@ -33,6 +34,20 @@ export interface RoomsOptions {
   maxRequestsPerSecond?: number;
 }
 
+const ROOMS_OPTIONS: OptionNames<RoomsOptions> = {
+  allows: true,
+  roomOf: true,
+  userOf: true,
+  infoOf: true,
+  presence: true,
+  leaseMs: true,
+  graceMs: true,
+  reconnectGraceMs: true,
+  maxWatchedUsers: true,
+  maxPublishBytes: true,
+  maxRequestsPerSecond: true,
+};
+
 /** A list is read in one step, during which Redis does nothing else. */
 export const LARGEST_WATCHED_ROOM = 10_000;
 
@@ -40,7 +55,7 @@ export type RoomsSettings = ReturnType<typeof resolveRoomsOptions>;
 
 export function resolveRoomsOptions(given: RoomsOptions | undefined) {
   if (typeof given !== "object" || given === null) throw invalid("options", "an object with the function allows");
-  const options = ownOptions(given);
+  const options = ownOptions(given, ROOMS_OPTIONS);
   // eslint-disable-next-line @typescript-eslint/unbound-method -- `ownOptions` binds them
   const { allows, roomOf = (_socket, name) => name, userOf, infoOf = () => undefined, presence = true } = options;
   for (const [name, value] of Object.entries({ allows, roomOf, userOf: userOf ?? roomOf, infoOf })) {

@@ -1,3 +1,4 @@
+import { ownOptions, type OptionNames } from "../base/own-options";
 import { portableFingerprint64 } from "./portable-fingerprint";
 
 export interface RoutingKeyOptions {
@@ -7,6 +8,7 @@ export interface RoutingKeyOptions {
   length?: number;
 }
 
+const KEY_OPTIONS: OptionNames<RoutingKeyOptions> = { type: true, length: true };
 const HASH_DIGITS = 16;
 
 const fingerprint64 = nativeFingerprint64() ?? portableFingerprint64;
@@ -29,7 +31,8 @@ function nativeFingerprint64(): typeof portableFingerprint64 | undefined {
  * The hash is FarmHash's `fingerprint64` of the tenant's UTF-8 bytes, the only FarmHash that is the same on every
  * platform and in every language.
  */
-export function routingKey(tenant: string, { type = "w", length = 2 }: RoutingKeyOptions = {}): string {
+export function routingKey(tenant: string, options?: RoutingKeyOptions): string {
+  const { type = "w", length = 2 } = options ? ownOptions(options, KEY_OPTIONS) : {};
   if (typeof tenant !== "string" || tenant === "") {
     throw new TypeError(`Expected the tenant to be a non-empty string, got ${describe(tenant)}`);
   }

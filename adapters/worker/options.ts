@@ -1,6 +1,7 @@
 import type { Registry } from "prom-client";
 import type { Logger } from "../base/logger";
-import { invalid, ownOptions } from "../base/option-checks";
+import { invalid } from "../base/option-checks";
+import { ownOptions, type OptionNames } from "../base/own-options";
 import { DEFAULT_LIMITS } from "../protocol/limits";
 
 export interface WorkerOptions {
@@ -54,10 +55,21 @@ const DEFAULT_NUMBERS = {
   returnHomePerSecond: 100,
 };
 
+const WORKER_OPTIONS: OptionNames<WorkerOptions> = {
+  ...DEFAULT_NUMBERS,
+  name: true,
+  allowedOrigins: true,
+  returnHome: true,
+  balancerUrl: true,
+  leanSockets: true,
+  logger: true,
+  registry: true,
+};
+
 export type ResolvedWorkerOptions = WorkerOptions & typeof DEFAULT_NUMBERS;
 
 export function resolveWorkerOptions(given: WorkerOptions): ResolvedWorkerOptions {
-  const options = ownOptions(given);
+  const options = ownOptions(given, WORKER_OPTIONS);
   if (typeof options?.name !== "string" || !WORKER_NAME.test(options.name)) {
     throw invalid("name", "1 to 63 letters, digits, _ and -");
   }

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { misspeltVariables } from "./misspelt";
 
 export type Environment = Record<string, string | undefined>;
 
@@ -7,11 +8,18 @@ export class SettingsError extends Error {
   override readonly name = "SettingsError";
 }
 
-/** Reads the given variables. One that is empty counts as unset; spaces and quotes around a value are dropped. */
+/**
+ * Reads the given variables, and refuses a near miss of their names. One that is empty counts as unset; spaces and
+ * quotes around a value are dropped.
+ */
 export function readEnvironment<Variables extends z.ZodRawShape>(
   variables: Variables,
   environment: Environment,
 ): z.output<z.ZodObject<Variables>> {
+  const all = Object.fromEntries(Object.entries(environment).map(([name, value]) => [name, unwrap(value)]));
+  const misspelt = misspeltVariables(Object.keys(variables), all);
+  if (misspelt.length > 0) throw new SettingsError(misspelt.join("\n"));
+
   const values = Object.fromEntries(Object.keys(variables).map((name) => [name, unwrap(environment[name])]));
   const result = z.object(variables).safeParse(values);
   if (result.success) return result.data;
