@@ -30,6 +30,11 @@ export const verifyingVariables = {
 };
 
 export function tokenSettings(values: z.output<z.ZodObject<typeof verifyingVariables>>): TokenSettings {
+  if (values.JWKS_URL && !values.JWT_AUDIENCE && !values.JWT_ISSUER) {
+    const reason =
+      "a provider may sign for other applications with the same keys, and their tokens could name any tenant";
+    throw new SettingsError(`JWKS_URL needs JWT_AUDIENCE or JWT_ISSUER: ${reason}`);
+  }
   return {
     secret: values.JWT_SECRET,
     previousSecret: values.JWT_SECRET_PREVIOUS,

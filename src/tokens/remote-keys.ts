@@ -3,6 +3,7 @@ import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { urlToHttpOptions } from "node:url";
 import { createLocalJWKSet, errors, type JSONWebKeySet, type JWTVerifyGetKey } from "jose";
+import { messageOf, Warnings, within, type Logger } from "../../adapters/internal/pure";
 
 /** For the whole request. jose's own client limits only the wait for the headers. */
 const FETCH_TIMEOUT_MS = 5000;
@@ -10,15 +11,21 @@ const FETCH_TIMEOUT_MS = 5000;
 const FETCH_INTERVAL_MS = 2000;
 /** Keys are fetched again after this long, so that one which was withdrawn stops working. */
 const FRESH_MS = 10 * 60_000;
+/** While the provider is down, keys serve until they are this old. Whoever can block it keeps a withdrawn key no longer. */
+const USABLE_MS = 24 * 60 * 60_000;
+/** How long tokens wait for fresh keys, all of them together, when there are old ones to fall back on. */
+const PATIENCE_MS = 1000;
 
 /** The provider's keys could not be had, which may well pass. */
 export class KeysUnavailable extends Error {}
 
 /** Finds a token's key at a JWKS URL. A key that is not known is looked for in a fetch that starts after the question. */
-export function remoteKeys(jwksUrl: string): JWTVerifyGetKey {
+export function remoteKeys(jwksUrl: string, logger?: Logger): JWTVerifyGetKey {
   const { url, headers } = withBasicAuth(new URL(jwksUrl));
+  const warnings = logger && new Warnings(logger);
   let keys: JWTVerifyGetKey | undefined;
-  let [fetchedAt, askedAt] = [-Infinity, -Infinity];
+  let [fetchedAt, askedAt, failedAt] = [-Infinity, -Infinity, -Infinity];
+  let patience: Promise<unknown> | undefined;
   let underWay: Promise<JWTVerifyGetKey> | undefined;
   let next: Promise<JWTVerifyGetKey> | undefined;
 
@@ -32,9 +39,11 @@ export function remoteKeys(jwksUrl: string): JWTVerifyGetKey {
       fetchedAt = performance.now();
       return keys;
     } catch (cause) {
+      failedAt = performance.now();
+      warnings?.log("AUTH_UNAVAILABLE", `The keys at JWKS_URL could not be fetched: ${messageOf(cause)}`);
       throw new KeysUnavailable("The keys at JWKS_URL could not be fetched", { cause });
     } finally {
-      underWay = undefined;
+      [underWay, patience] = [undefined, undefined];
     }
   }
 
@@ -45,9 +54,16 @@ export function remoteKeys(jwksUrl: string): JWTVerifyGetKey {
     }));
   }
 
+  /** Never rejects. Nobody waits for a provider that has lately failed. */
+  async function refresh(): Promise<void> {
+    patience ??= within(PATIENCE_MS, underWay ?? fetchSoon());
+    if (performance.now() - failedAt >= FRESH_MS) await patience;
+  }
+
   return async (...request) => {
-    const isFresh = keys && performance.now() - fetchedAt < FRESH_MS;
-    if (!isFresh) return (await (underWay ?? fetchSoon()))(...request);
+    const ageMs = performance.now() - fetchedAt;
+    if (ageMs >= USABLE_MS) return (await (underWay ?? fetchSoon()))(...request);
+    if (ageMs >= FRESH_MS) await refresh();
     try {
       return await keys!(...request);
     } catch (error) {

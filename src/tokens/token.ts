@@ -1,6 +1,7 @@
 import { decodeProtectedHeader, errors, jwtVerify, SignJWT, type JWTPayload } from "jose";
 import { createSecretKey } from "node:crypto";
 import type { z } from "zod";
+import type { Logger } from "../../adapters";
 import { claimsSchema, grantSchema, RIGHTS, withoutForeignClaims, type Claims } from "./claims";
 import { KeysUnavailable, remoteKeys } from "./remote-keys";
 
@@ -49,11 +50,11 @@ export async function signToken(
 /** Resolves to the token's claims, or rejects with a `TokenError`. */
 export type VerifyToken = (token: unknown) => Promise<Claims>;
 
-export function createTokenVerifier(settings: TokenSettings): VerifyToken {
+export function createTokenVerifier(settings: TokenSettings, logger?: Logger): VerifyToken {
   const { secret, previousSecret, jwksUrl, issuer, audience, claimNames = {} } = settings;
   const checks = { issuer, clockTolerance: CLOCK_TOLERANCE_SECONDS };
   const secrets = [secret, previousSecret].flatMap((value) => (value ? createSecretKey(Buffer.from(value)) : []));
-  const publicKeys = jwksUrl === undefined ? undefined : remoteKeys(jwksUrl);
+  const publicKeys = jwksUrl === undefined ? undefined : remoteKeys(jwksUrl, logger);
 
   /** The gateway signs with the secret and the usual names. At a provider, a user may be able to set a claim of such a name. */
   function renamed(payload: JWTPayload, mayBeOurs: boolean): JWTPayload {

@@ -139,7 +139,7 @@ test("an expired token closes its socket, unless it was refreshed", async () => 
 });
 
 test("a client keeps trying while the key server is down", async () => {
-  const { url, metric } = await start({ JWKS_URL: "http://127.0.0.1:" + (await freePort()) });
+  const { url, metric } = await start({ JWKS_URL: "http://127.0.0.1:" + (await freePort()), JWT_ISSUER: "us" });
   const token = `${Buffer.from('{"alg":"RS256"}').toString("base64url")}.e30.AA`;
   const client = openClient(url, { auth: { token }, reconnection: true, reconnectionDelay: 10 });
   await until(async () => (await metric('warren_auth_failures_total{code="AUTH_UNAVAILABLE"}'))! >= 2);

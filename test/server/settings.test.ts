@@ -1,8 +1,9 @@
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { gatewayVariables } from "../../src/gateway/settings";
+import { gatewayVariables, readGatewaySettings } from "../../src/gateway/settings";
 import { readWorkerSettings, workerVariables } from "../../src/server/settings";
+import { readSigningSettings } from "../../src/settings/tokens";
 
 const base = { AMQP_URL: "amqp://127.0.0.1", JWT_SECRET: "s".repeat(32) };
 const read = (more: object) => readWorkerSettings({ ...base, ...more });
@@ -28,6 +29,7 @@ test.each([
   [{ REDIS_URL: "amqp://:hunter2@cache" }, "REDIS_URL must be a URL"],
   [{ JWT_SECRET: "hunter2" }, "JWT_SECRET must be at least 32 bytes"],
   [{ JWT_SECRET: "" }, "JWT_SECRET or JWKS_URL is required"],
+  [{ JWKS_URL: "https://hunter2@example.com" }, "JWKS_URL needs JWT_AUDIENCE or JWT_ISSUER"],
   [{ AMQP_URL: "amqp://user:1/hunter2@broker" }, "AMQP_URL must be a URL"],
   [{ MAX_PAYLOAD_BYTES: "10000000" }, "MAX_PAYLOAD_BYTES must be a whole number from 1 to 8388608"],
   [{ CELL: "a", REDIS_URL: "redis://cache" }, "CELL cannot be combined with REDIS_URL"],
@@ -45,6 +47,64 @@ test.each([
 ])("%j is refused with a message that names the variable and no secret", (more, message) => {
   expect(() => read(more)).toThrow(message);
   expect(() => read(more)).not.toThrow("hunter2");
+});
+
+describe("a variable's name", () => {
+  test.each([
+    ["\uFEFFALLOWED_ORIGINS", "ALLOWED_ORIGINS"],
+    ["\u00EF\u00BB\u00BFALLOWED_ORIGINS", "ALLOWED_ORIGINS"],
+    ["\uFEFFHOST", "HOST"],
+    ["\uFEFFAMQP_URL", "AMQP_URL"],
+    ["PORT ", "PORT"],
+    ["ALLOWED_ORIGIN", "ALLOWED_ORIGINS"],
+    ["ALLOWED-ORIGINS", "ALLOWED_ORIGINS"],
+    ["allowed_origins", "ALLOWED_ORIGINS"],
+    ["REDIS_URI", "REDIS_URL"],
+    ["JWT_AUDEINCE", "JWT_AUDIENCE"],
+    ["DRAIN_TIMEOUT", "DRAIN_TIMEOUT_MS"],
+  ])("%j is refused for %s", (name, meant) => {
+    expect(() => read({ [name]: "hunter2" })).toThrow(`did you mean ${meant}?`);
+    expect(() => read({ [name]: "hunter2" })).not.toThrow("hunter2");
+  });
+
+  test("shows what cannot be seen in it", () => {
+    expect(() => read({ "\uFEFFPORT": "80" })).toThrow(/"\\ufeffPORT".*byte-order mark/);
+  });
+
+  test("is checked by the gateway and the tools too", () => {
+    expect(() => readGatewaySettings({ APIKEY: "k" })).toThrow("did you mean API_KEY?");
+    expect(() => readSigningSettings({ ...base, JWT_ISUER: "us" })).toThrow("did you mean JWT_ISSUER?");
+  });
+
+  test("is left alone if it is another program's, or empty", () => {
+    const others = {
+      REDIS_PORT: "tcp://10.0.0.1:6379",
+      REDIS_SERVICE_HOST: "10.0.0.1",
+      GATEWAY2_PORT: "tcp://10.0.0.2:8081",
+      ADMINS_PORT: "tcp://10.0.0.3:80",
+      host: "x86_64-linux-gnu",
+      port: "1",
+      HOSTS: "a,b",
+      _REDIS_URL: "redis://old",
+      SHELL: "/bin/sh",
+      APP_KEY: "k",
+      AMQP_URI: "amqp://elsewhere",
+      JWT_ROLES_CLAIM: "roles",
+      GATEWAY_URL: "http://gateway",
+      ALLOWED_ORIGIN: "",
+    };
+    expect(read(others)).toEqual(read({}));
+    const gateway = { ...base, API_KEY: "k" };
+    expect(readGatewaySettings({ ...others, ...gateway })).toEqual(readGatewaySettings(gateway));
+  });
+
+  test("is no near miss of another of Warren's, so that programs can share an environment", () => {
+    for (const name of Object.keys({ ...workerVariables, ...gatewayVariables })) {
+      for (const reader of [readWorkerSettings, readGatewaySettings, readSigningSettings]) {
+        expect(() => reader({ NODE_ENV: "production", [name]: "?" })).not.toThrow("did you mean");
+      }
+    }
+  });
 });
 
 test("only the single-process mode makes up a secret", () => {

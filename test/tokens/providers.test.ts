@@ -5,30 +5,32 @@ import { readWorkerSettings } from "../../src/server/settings";
 import { createTokenVerifier, signToken } from "../../src/tokens/token";
 import { collectGarbage } from "../support/garbage";
 import { afterTest, clusterEnv, embedWorker, JWT_SECRET, openClient } from "../support/worker";
-import { nextEvent } from "../support/wait";
+import { nextEvent, until } from "../support/wait";
 
+const JWT_ISSUER = "https://provider.example.com/our-project";
 const now = () => Math.floor(Date.now() / 1000);
 
 async function startProvider() {
-  const provider = { keys: [] as object[], requests: 0, stalls: false, authorization: "" };
+  const provider = { keys: [] as object[], requests: 0, stalls: false, status: 200, authorization: "" };
   const server = createServer((request, response) => {
     provider.requests++;
     provider.authorization = request.headers.authorization ?? "";
     if (provider.stalls) response.write('{"keys":');
-    else response.end(JSON.stringify({ keys: provider.keys }));
+    else response.writeHead(provider.status).end(JSON.stringify({ keys: provider.keys }));
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   afterTest(() => server.close().closeAllConnections());
   const JWKS_URL = `http://127.0.0.1:${(server.address() as any).port}/jwk/securetoken@system.example.com`;
   return Object.assign(provider, {
     JWKS_URL,
-    verifier: (env = {}) => createTokenVerifier(readWorkerSettings(clusterEnv({ JWKS_URL, ...env })).tokens),
+    verifier: (env = {}) =>
+      createTokenVerifier(readWorkerSettings(clusterEnv({ JWKS_URL, JWT_ISSUER, ...env })).tokens),
     /** Returns the function that signs with it. */
     async addKey(kid: string, isPublished = true) {
       const { publicKey, privateKey } = await generateKeyPair("RS256");
       if (isPublished) provider.keys.push({ ...(await exportJWK(publicKey)), kid, use: "sig", alg: "RS256" });
       return (claims: object) =>
-        new SignJWT({ sub: "ann", exp: now() + 60, ...claims })
+        new SignJWT({ sub: "ann", iss: JWT_ISSUER, exp: now() + 60, ...claims })
           .setProtectedHeader({ alg: "RS256", kid })
           .sign(privateKey);
     },
@@ -68,7 +70,9 @@ test.each([
 test("with other names set, the usual ones count in the gateway's tokens and not in the provider's", async () => {
   const provider = await startProvider();
   const verify = provider.verifier({ JWT_TENANT_CLAIM: "custom:tenant" });
-  expect(await verify(await signToken({ sub: "ann", tenant: "acme" }, { secret: JWT_SECRET }))).toMatchObject({
+  expect(
+    await verify(await signToken({ sub: "ann", tenant: "acme" }, { secret: JWT_SECRET, issuer: JWT_ISSUER })),
+  ).toMatchObject({
     tenant: "acme",
   });
   await expect(verify(await (await provider.addKey("one"))({ tenant: "acme" }))).rejects.toThrow(
@@ -111,7 +115,7 @@ test("a stock client gets in by itself once the keys' body no longer stalls", as
   // A collection during the stall must not cost the request its timeout.
   const collecting = setInterval(collectGarbage, 1000);
   afterTest(() => clearInterval(collecting));
-  const worker = await embedWorker(clusterEnv({ JWKS_URL: provider.JWKS_URL }));
+  const worker = await embedWorker(clusterEnv({ JWKS_URL: provider.JWKS_URL, JWT_ISSUER }));
   const client = openClient(worker.url, { auth: { token }, reconnection: true, reconnectionDelay: 50 });
   await nextEvent(client.io, "close");
   provider.stalls = false;
@@ -122,7 +126,7 @@ test("a stock client gets in by itself once the keys' body no longer stalls", as
 test("where the provider's tenant is its user, the gateway's tokens keep their own", async () => {
   const provider = await startProvider();
   const verify = provider.verifier({ JWT_TENANT_CLAIM: "sub" });
-  const ours = await signToken({ sub: "globex", tenant: "acme" }, { secret: JWT_SECRET });
+  const ours = await signToken({ sub: "globex", tenant: "acme" }, { secret: JWT_SECRET, issuer: JWT_ISSUER });
   const theirs = await (await provider.addKey("one"))({ tenant: "acme" });
   expect([(await verify(ours)).tenant, (await verify(theirs)).tenant]).toEqual(["acme", "ann"]);
 });
@@ -132,4 +136,58 @@ test("credentials in JWKS_URL are sent as Basic authentication", async () => {
   const token = await (await provider.addKey("one"))({ tenant: "acme" });
   await provider.verifier({ JWKS_URL: provider.JWKS_URL.replace("//", "//ann:p%40ss@") })(token);
   expect(provider.authorization).toBe(`Basic ${btoa("ann:p@ss")}`);
+});
+
+test("a provider that signs for all its customers gets no other project's token in", async () => {
+  const provider = await startProvider();
+  const theirs = await (await provider.addKey("one"))({ tenant: "acme", iss: "their-project", aud: "their-project" });
+  expect(() => provider.verifier({ JWT_ISSUER: undefined })).toThrow("JWKS_URL needs JWT_AUDIENCE or JWT_ISSUER");
+  await expect(provider.verifier()(theirs)).rejects.toThrow('"iss" claim');
+  await expect(provider.verifier({ JWT_ISSUER: undefined, JWT_AUDIENCE: "ours" })(theirs)).rejects.toThrow('"aud"');
+});
+
+describe("keys that are over 10 minutes old", () => {
+  async function withOldKeys() {
+    const provider = await startProvider();
+    const [verify, token] = [provider.verifier(), await (await provider.addKey("one"))({ tenant: "acme" })];
+    await verify(token);
+    const realNow = performance.now.bind(performance);
+    const clock = jest.spyOn(performance, "now");
+    afterTest(() => clock.mockRestore());
+    const ageTo = (minutes: number) => clock.mockImplementation(() => realNow() + minutes * 60_000);
+    ageTo(11);
+    return { provider, ageTo, verify: () => verify(token) };
+  }
+
+  test("serve for a day while the provider is down", async () => {
+    const { provider, ageTo, verify } = await withOldKeys();
+    provider.status = 503;
+    await verify();
+    ageTo(23 * 60);
+    await verify();
+    ageTo(24 * 60);
+    await expect(verify()).rejects.toMatchObject({ code: "AUTH_UNAVAILABLE" });
+  });
+
+  test("keep no handshake waiting for a provider that hangs", async () => {
+    const { provider, verify } = await withOldKeys();
+    provider.stalls = true;
+    for (let i = 0; i < 20; i++) await verify();
+    // All were answered during the first attempt.
+    expect(provider.requests).toBe(2);
+  });
+
+  test("do not serve once the provider has withdrawn them", async () => {
+    const { provider, verify } = await withOldKeys();
+    provider.keys = [];
+    await expect(verify()).rejects.toThrow("unknown key");
+  });
+
+  test("are replaced when the provider is back", async () => {
+    const { provider, verify } = await withOldKeys();
+    provider.status = 503;
+    await verify();
+    Object.assign(provider, { status: 200, keys: [] });
+    expect(await until(() => verify().then(() => false, String))).toMatch("unknown key");
+  });
 });
