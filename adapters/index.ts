@@ -15,7 +15,13 @@ export type { LogFault } from "./protocol/notice";
 export type { Receipt } from "./publish/batcher";
 export type { Operator } from "./publish/operator";
 export { createPublisher, type Publisher, type PublisherEvents, type PublisherOptions } from "./publish/publisher";
-export { createRevocations, type Revocations } from "./revocation/revocations";
+export {
+  createRevocations,
+  type Revocations,
+  type RevocationsOptions,
+  type TokenIdentity,
+  type RevocationVerdict,
+} from "./revocation/revocations";
 export { attachRooms } from "./rooms/attach-rooms";
 export type { Right, RoomsOptions } from "./rooms/options";
 export type { Rooms } from "./rooms/room-service";

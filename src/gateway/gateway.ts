@@ -1,7 +1,7 @@
 import { collectDefaultMetrics, Registry } from "prom-client";
-import { createPresence, createPublisher, createRevocations, type MemoryBus, type Status } from "../../adapters";
+import { createPresence, createPublisher, type MemoryBus, type Status } from "../../adapters";
 import type { Logger } from "../../adapters/internal/pure";
-import { DEFAULT_PUBLISH_TIMEOUT_MS, HistoryStore } from "../../adapters/internal/services";
+import { DEFAULT_PUBLISH_TIMEOUT_MS, HistoryStore, Revoker } from "../../adapters/internal/services";
 import { Bridge } from "./bridge/bridge";
 import { ClusterWatch } from "./cluster/watch";
 import { disconnectRoute, tokenRoute } from "./http/access-routes";
@@ -44,7 +44,7 @@ export async function startGateway(
   const redis = redisUrl ? { redisUrl, redisTls, exchange, logger } : undefined;
   const presence = redis && createPresence(redis);
   const history = redis && new HistoryStore(redis);
-  const revocations = redis && createRevocations(redis);
+  const revoker = redis && new Revoker(redis);
   const countEviction = () => metrics.dropped.inc({ source: "idempotency", reason: "BUFFER_FULL" });
   const records = redis ? redisRecords(redis) : memoryRecords(MAX_IDEMPOTENCY_KEYS_IN_MEMORY, countEviction);
 
@@ -67,7 +67,7 @@ export async function startGateway(
   const routes = [
     publishRoute(settings, publisher, new Idempotency(records, idempotencyTimes(settings), logger), metrics),
     tokenRoute(settings),
-    disconnectRoute(settings, publisher, revocations),
+    disconnectRoute(settings, publisher, revoker),
     ...subscriptionRoutes(settings, publisher),
     historyRoute(history),
     ...presenceRoutes(presence),
@@ -78,7 +78,7 @@ export async function startGateway(
     await Promise.all([stopServing, ingest?.close(), ...bridges.map((bridge) => bridge.close())]);
     watch.close();
     await publisher.close();
-    await Promise.all([presence?.close(), history?.close(), revocations?.close(), records.close()]);
+    await Promise.all([presence?.close(), history?.close(), revoker?.close(), records.close()]);
   }
 
   try {

@@ -6,7 +6,7 @@ import { ClientError, type ClientSocket } from "./client";
 
 export interface GrantRules {
   verifyToken: VerifyToken;
-  isRevoked(claims: Claims): Promise<boolean>;
+  isRevoked(socket: ClientSocket, claims: Claims): Promise<boolean>;
   limits: Limits;
   /** Not counting its own rooms. */
   maxRoomsPerSocket: number;
@@ -26,13 +26,13 @@ export class Grants {
     const claims = await this.#identify(socket, token);
     await this.#grant(socket, claims, socket.recovered ? socket.data.removed : undefined);
     // Last, because the disconnect that goes with a revocation does not see a socket that is still joining.
-    await this.#checkRevocation(claims);
+    await this.#checkRevocation(socket, claims);
   }
 
   /** Replaces a connected socket's token. If the new one is refused, the old one stays in force. */
   async refresh(socket: ClientSocket, token: unknown): Promise<void> {
     const claims = await this.#identify(socket, token);
-    await this.#checkRevocation(claims);
+    await this.#checkRevocation(socket, claims);
     await this.#grant(socket, claims, undefined);
   }
 
@@ -68,6 +68,11 @@ export class Grants {
     return claims !== undefined && hasRight(claims, right, name);
   }
 
+  /** The token that a connected socket is under. */
+  claimsOf(socket: ClientSocket): Claims {
+    return this.#claims.get(socket)!;
+  }
+
   infoOf(socket: ClientSocket): unknown {
     return this.#claims.get(socket)?.info;
   }
@@ -85,8 +90,9 @@ export class Grants {
     return claims;
   }
 
-  async #checkRevocation(claims: Claims): Promise<void> {
-    if (await this.rules.isRevoked(claims)) throw new ClientError("TOKEN_REVOKED", "The token has been revoked");
+  async #checkRevocation(socket: ClientSocket, claims: Claims): Promise<void> {
+    if (await this.rules.isRevoked(socket, claims))
+      throw new ClientError("TOKEN_REVOKED", "The token has been revoked");
   }
 
   /** Joins the token's rooms but for `removed`, and leaves those that neither it nor a backend allows. */

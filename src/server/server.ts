@@ -3,8 +3,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { collectDefaultMetrics, Registry } from "prom-client";
 import { Server } from "socket.io";
-import { attachWorker, createAdapter, createRevocations, type MemoryBus } from "../../adapters";
-import { RoomService } from "../../adapters/internal/services";
+import { attachWorker, createAdapter, type MemoryBus } from "../../adapters";
+import { within } from "../../adapters/internal/pure";
+import { RevocationChecker, RoomService } from "../../adapters/internal/services";
 import { listen } from "../program/listen";
 import { createTokenVerifier } from "../tokens/token";
 import { createAdminServer } from "./admin";
@@ -13,7 +14,7 @@ import { answerClientEvents } from "./client-events";
 import { closeExpiredSockets } from "./expiry";
 import { authenticateSockets } from "./handshake";
 import { createInbound } from "./inbound";
-import { revocationCheck } from "./revocation";
+import { RevocationGuard } from "./revocation";
 import { Grants } from "./grants";
 import type { WorkerSettings } from "./settings";
 
@@ -34,6 +35,8 @@ const CONNECT_TIMEOUT_MS = 20_000;
 const OVERSIZE_FACTOR = 2;
 /** A small payload limit must still let a token through. */
 const MIN_PACKET_BYTES = 64 * 1024;
+/** How long a start waits for its copy of the revocations. Until it has one, it asks Redis about each token. */
+const REVOCATIONS_TIMEOUT_MS = 3000;
 /** The adapter's last flush takes up to 2 s. */
 const CLOSE_TIMEOUT_MS = 3000;
 
@@ -61,13 +64,13 @@ export async function startServer(
   const worker = attachWorker(io, { ...settings.worker, leanSockets: true, logger, registry });
 
   const { redisUrl, redisTls, exchange } = connection;
-  const redis = redisUrl ? { redisUrl, redisTls, exchange, logger } : undefined;
-  const revocations = redis && createRevocations(redis);
+  const revocations = redisUrl ? new RevocationChecker({ redisUrl, redisTls, exchange, logger, registry }) : undefined;
+  const guard = new RevocationGuard(io, revocations, (socket) => grants.claimsOf(socket), registry);
   const inbound = createInbound(settings.inbound, connection, { logger, registry });
 
-  const grants = new Grants({
-    verifyToken: createTokenVerifier(settings.tokens),
-    isRevoked: revocationCheck(revocations, registry),
+  const grants: Grants = new Grants({
+    verifyToken: createTokenVerifier(settings.tokens, logger),
+    isRevoked: (socket, claims) => guard.isRevoked(socket, claims),
     limits: connection.limits,
     maxRoomsPerSocket: settings.maxRoomsPerSocket,
   });
@@ -87,6 +90,7 @@ export async function startServer(
   }
   closeExpiredSockets(io, grants, registry);
 
+  if (revocations) await within(REVOCATIONS_TIMEOUT_MS, revocations.ready());
   const admin = createAdminServer(worker, adapter, registry);
   return {
     port: await listen(http, host, settings.port, "PORT"),

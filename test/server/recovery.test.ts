@@ -190,7 +190,6 @@ test("clients connect and hear live events while Redis is frozen", async () => {
   const publisher = await publisherOf(env);
   await publisher.to("acme").emit("live");
   expect((await heardBy(publisher, client))[0]).toContain("live");
-  expect(await worker.metric("warren_revocation_checks_failed_total")).toBe(1);
 });
 
 test("with REDIS_URL, return home is on by default, and the client misses nothing", async () => {

@@ -1,7 +1,7 @@
 import type { z } from "zod";
-import type { Publisher, Revocations } from "../../../adapters";
+import type { Publisher } from "../../../adapters";
 import { affinityPath, checkRooms } from "../../../adapters/internal/pure";
-import type { TokenOwner } from "../../../adapters/internal/services";
+import type { Revoker, TokenOwner } from "../../../adapters/internal/services";
 import { grantedRooms, userRoom } from "../../tokens/claims";
 import { DEFAULT_TOKEN_TTL_SECONDS, signToken } from "../../tokens/token";
 import type { GatewaySettings } from "../settings";
@@ -46,11 +46,11 @@ function lifetimeSeconds(ttl: number | undefined, exp: number | undefined, maxSe
   return seconds - 0.999;
 }
 
-export function disconnectRoute(settings: GatewaySettings, publisher: Publisher, revocations?: Revocations): Route {
+export function disconnectRoute(settings: GatewaySettings, publisher: Publisher, revoker?: Revoker): Route {
   function revokeTokens(owner: TokenOwner | undefined): Promise<void> {
     if (!owner) throw invalidField("revoke", 'it needs "tenant" and "user" in place of "room"');
-    if (!revocations) throw new ApiError("REDIS_REQUIRED", "Revoking tokens needs Redis: set REDIS_URL");
-    return revocations.revoke(owner, settings.revocationTtlSeconds);
+    if (!revoker) throw new ApiError("REDIS_REQUIRED", "Revoking tokens needs Redis: set REDIS_URL");
+    return revoker.revoke(owner, settings.revocationTtlSeconds);
   }
 
   return route({
