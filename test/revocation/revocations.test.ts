@@ -114,7 +114,7 @@ test("one that has closed is not waited for", async () => {
 
 test("checks cost Redis nothing, and need no more than the documented rights", async () => {
   const server = await own(startRedis());
-  await ask(server, "ACL", "SETUSER", "warren", "on", ">secret", "~ours*", "&ours*", "+@all", "-@dangerous");
+  await ask(server, "ACL", "SETUSER", "warren", "on", ">secret", "~ours*", "resetchannels", "+@all", "-@dangerous");
   const url = server.url.replace("//", "//warren:secret@");
   const [backend, worker] = [await open(url, "ours"), await open(url, "ours")];
   await backend.revoke(ANN);
