@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { affinityPath, routingKey } from "../../adapters/routing/routing-key";
 import type { Child as Server } from "../../src/stack/child";
 import { startNginx } from "../../src/stack/nginx";
-import { freePort, LOOPBACK } from "../../src/stack/ports";
+import { freePort, LOOPBACK, retryIfPortTaken } from "../../src/stack/ports";
 import type { Wiring } from "../contenders/backend";
 import { CONTENDERS, labelOf, type ContenderId } from "../contenders/catalog";
 import type { Member } from "../load/population";
@@ -81,17 +81,20 @@ export class Cluster {
   async open(shape: Shape): Promise<this> {
     this.#shape = shape;
     const count = shape.workers + (shape.legacyWorkers ?? shape.emptyWorkers ?? 0);
-    this.#ports = await Promise.all(Array.from({ length: count }, () => freePort()));
+    this.#ports = new Array<number>(count).fill(0);
     await this.#wire();
     while (this.publishers.length < (shape.publishers ?? this.run.options.publishers)) {
       this.publishers.push(spawnChild("publisher"));
     }
     if (this.contender === "centrifugo") {
       const start = (port: number) => startCentrifugo(this.run.options.centrifugo!, port, this.wiring);
-      this.#nodes = await Promise.all(this.#ports.map(start));
+      this.#nodes = await Promise.all(this.#ports.map((_, index) => this.#onFreePort(index, start)));
     } else {
       while (this.workers.length < count) this.workers.push(spawnChild("worker"));
-      await Promise.all(this.#ports.map((_, index) => this.#openWorker(index)));
+      // Behind NGINX a worker may be replaced, and nothing else may take its port meanwhile.
+      const open = (index: number) =>
+        shape.nginx ? this.#onFreePort(index, () => this.#openWorker(index)) : this.#openWorker(index);
+      await Promise.all(this.#ports.map((_, index) => open(index)));
     }
     await Promise.all(this.publishers.map(({ call }, index) => call.open(this.wiring, index)));
     if (shape.nginx) {
@@ -140,7 +143,7 @@ export class Cluster {
   timeNewcomer(role: "worker" | "publisher"): Promise<number> {
     const plan = { name: "newcomer", port: 0, behindNginx: false, pings: false, plain: false };
     return role === "worker"
-      ? this.#visit(spawnChild<WorkerApi>(role), (call) => call.open(this.wiring, plan))
+      ? this.#visit(spawnChild<WorkerApi>(role), async (call) => (await call.open(this.wiring, plan)).readyMs)
       : this.#visit(spawnChild<PublisherApi>(role), (call) => call.open(this.wiring, this.publishers.length));
   }
 
@@ -214,10 +217,14 @@ export class Cluster {
     };
   }
 
-  #openWorker(index: number): Promise<unknown> {
+  #onFreePort<Started>(index: number, start: (port: number) => Promise<Started>): Promise<Started> {
+    return retryIfPortTaken(async () => start((this.#ports[index] = await freePort())));
+  }
+
+  async #openWorker(index: number): Promise<void> {
     const { nginx = false, pings = false, plain = false } = this.#shape;
     const plan = { name: workerName(index), port: this.#ports[index]!, behindNginx: nginx, pings, plain };
-    return this.workers[index]!.call.open(this.wiring, plan);
+    this.#ports[index] = (await this.workers[index]!.call.open(this.wiring, plan)).port;
   }
 
   #clientPlan({ audience, tenant, rooms }: Member, index: number): ClientPlan {

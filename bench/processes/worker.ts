@@ -1,6 +1,7 @@
 // The one Socket.IO application that every contender runs.
 import { once } from "node:events";
 import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
 import { setImmediate, setTimeout } from "node:timers/promises";
 import { Server, type Socket } from "socket.io";
 import type { Serving, Wiring } from "../contenders/backend";
@@ -44,8 +45,8 @@ const api = {
   ...profiler,
   memory,
 
-  /** Returns the milliseconds that it took to be ready, once its code was loaded. */
-  async open(wiring: Wiring, { name, port, behindNginx, pings, plain }: WorkerPlan): Promise<number> {
+  /** Returns its port, and the milliseconds that it took to be ready once its code was loaded. */
+  async open(wiring: Wiring, { name, port, behindNginx, pings, plain }: WorkerPlan) {
     const backend = await loadBackend(wiring.contender);
     const startMs = performance.now();
     serving = await backend.serve(wiring);
@@ -55,8 +56,14 @@ const api = {
     if (!plain) io.use(joinBeforeConnecting);
     if (behindNginx) attached = (await import("../../adapters/index.js")).attachWorker(io, { name });
     await serving.start?.(io);
-    await once(http.listen({ host: "127.0.0.1", port, backlog: LISTEN_BACKLOG }), "listening");
-    return performance.now() - startMs;
+    try {
+      await once(http.listen({ host: "127.0.0.1", port, backlog: LISTEN_BACKLOG }), "listening");
+    } catch (error) {
+      // It may be opened again on another port.
+      await api.close();
+      throw error;
+    }
+    return { port: (http.address() as AddressInfo).port, readyMs: performance.now() - startMs };
   },
 
   async close(): Promise<void> {

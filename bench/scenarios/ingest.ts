@@ -1,8 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { setTimeout } from "node:timers/promises";
 import { Redis } from "ioredis";
-import { freePort, LOOPBACK } from "../../src/stack/ports";
-import { startProgram } from "../../src/stack/program";
+import { startGatewayProgram } from "../../src/stack/program";
 import { Cluster } from "../harness/cluster";
 import { meterCpu } from "../harness/cpu";
 import type { Scenario } from "../harness/run";
@@ -63,13 +62,9 @@ export const ingest: Scenario = {
 };
 
 async function startGateway({ run, wiring }: Cluster): Promise<{ gatewayPid: number; endpoints: Endpoints }> {
-  const port = await freePort();
-  const gatewayUrl = `http://${LOOPBACK}:${port}`;
   const apiKey = randomBytes(32).toString("hex");
   const bridge = { redisUrl: (await run.brokers.get("redis")).url, prefix: `${wiring.prefix}:` };
   const env = {
-    HOST: LOOPBACK,
-    GATEWAY_PORT: String(port),
     AMQP_URL: wiring.amqpUrl,
     AMQP_EXCHANGE: wiring.prefix,
     API_KEY: apiKey,
@@ -77,7 +72,8 @@ async function startGateway({ run, wiring }: Cluster): Promise<{ gatewayPid: num
     REDIS_BRIDGE: bridge.prefix,
     REDIS_BRIDGE_URL: bridge.redisUrl,
   };
-  const gateway = run.own(await startProgram({ args: ["gateway"], env, readyUrl: `${gatewayUrl}/readyz` }));
+  const { program, url: gatewayUrl } = await startGatewayProgram(env);
+  const gateway = run.own(program);
 
   // Pub/Sub keeps nothing for a bridge that has yet to subscribe.
   const redis = new Redis(bridge.redisUrl);

@@ -7,7 +7,7 @@ import type { Placement } from "../balancer/placement";
 import { findBinary } from "./binaries";
 import { Child } from "./child";
 import { temporaryFolder } from "./folder";
-import { acceptsConnections, claimPort, LOOPBACK } from "./ports";
+import { acceptsConnections, LOOPBACK, onPort } from "./ports";
 
 type Settings = Omit<HaproxyOptions, "listen">;
 
@@ -31,8 +31,11 @@ export interface HaproxyServer extends Omit<HaproxyProcess, "reload"> {
 const MAX_CLIENTS = 400;
 
 /** Starts HAProxy on loopback with the configuration that `warren haproxy` would print. */
-export async function startHaproxy({ port: wanted, ...options }: Settings & { port?: number }): Promise<HaproxyServer> {
-  const port = await claimPort(wanted, "HAProxy");
+export function startHaproxy({ port, ...options }: Settings & { port?: number }): Promise<HaproxyServer> {
+  return onPort(port, "HAProxy", (chosen) => startOn(chosen, options));
+}
+
+async function startOn(port: number, options: Settings): Promise<HaproxyServer> {
   const settings = { maxClients: MAX_CLIENTS, ...options, listen: { host: LOOPBACK, port } };
 
   function generate(): string {

@@ -5,7 +5,7 @@ import type { Placement } from "../balancer/placement";
 import { findBinary } from "./binaries";
 import { Child } from "./child";
 import { temporaryFolder } from "./folder";
-import { acceptsConnections, claimPort, LOOPBACK } from "./ports";
+import { acceptsConnections, LOOPBACK, onPort } from "./ports";
 
 type Settings = Omit<NginxConfigOptions, "listen" | "runtimeDir">;
 
@@ -30,9 +30,12 @@ export interface NginxServer {
 const PROCESSES = 2;
 
 /** Starts NGINX on loopback with the configuration that `warren nginx` would print. */
-export async function startNginx({ port: wantedPort, abort, ...options }: NginxOptions): Promise<NginxServer> {
+export function startNginx({ port, ...options }: NginxOptions): Promise<NginxServer> {
+  return onPort(port, "NGINX", (chosen) => startOn(chosen, options));
+}
+
+async function startOn(port: number, { abort, ...options }: Omit<NginxOptions, "port">): Promise<NginxServer> {
   const command = findBinary("nginx");
-  const port = await claimPort(wantedPort, "NGINX");
   const folder = temporaryFolder("nginx");
   const file = join(folder.path, "nginx.conf");
   const settings = { processes: PROCESSES, ...options, listen: { host: LOOPBACK, port }, runtimeDir: folder.path };

@@ -1,5 +1,6 @@
 import { basename } from "node:path";
 import { Child } from "./child";
+import { LOOPBACK } from "./ports";
 import { WARREN_COMMAND } from "../package-root";
 
 export interface ProgramOptions {
@@ -20,6 +21,7 @@ export interface ProgramOptions {
 export type Program = Child;
 
 const PROBE_TIMEOUT_MS = 2000;
+const LISTENING = /^\{.*"port":\d+.*"msg":"(?:Listening|The gateway is listening)"\}$/m;
 
 /** Starts a Node program. */
 export async function startProgram(options: ProgramOptions): Promise<Program> {
@@ -33,6 +35,22 @@ export async function startProgram(options: ProgramOptions): Promise<Program> {
   });
   if (readyUrl !== undefined) await program.waitUntil(() => answersOk(readyUrl), options.abort);
   return program;
+}
+
+/** Starts `warren gateway` on a port that the system chooses, and resolves once it is ready. */
+export async function startGatewayProgram(env: NodeJS.ProcessEnv): Promise<{ program: Program; url: string }> {
+  const own = { HOST: LOOPBACK, GATEWAY_PORT: "0", LOG_LEVEL: "info" };
+  const program = await startProgram({ args: ["gateway"], env: { ...own, ...env } });
+  const url = `http://${LOOPBACK}:${(await portsOf(program)).port}`;
+  await program.waitUntil(() => answersOk(`${url}/readyz`));
+  return { program, url };
+}
+
+/** The ports of a worker or a gateway that was given port 0. It logs them, at the level `info`, once it listens. */
+export async function portsOf(program: Program): Promise<{ port: number; adminPort?: number }> {
+  const line = () => LISTENING.exec(program.output())?.[0];
+  await program.waitUntil(() => line() !== undefined);
+  return JSON.parse(line()!) as { port: number; adminPort?: number };
 }
 
 export async function answersOk(url: string): Promise<boolean> {

@@ -5,7 +5,7 @@ import { promisify } from "node:util";
 import { findBinary } from "./binaries";
 import { Child } from "./child";
 import { temporaryFolder } from "./folder";
-import { acceptsConnections, freePort, LOOPBACK } from "./ports";
+import { acceptsConnections, freePort, LOOPBACK, retryIfPortTaken } from "./ports";
 import { prepareNode, type BrokerTls, type NodeLayout } from "./rabbitmq-files";
 
 export interface RabbitMqOptions {
@@ -48,7 +48,11 @@ export async function startRabbitMq(options: RabbitMqOptions = {}): Promise<Rabb
 }
 
 /** Starts `size` clustered nodes. Stop each one; their port mapper ends with the last. */
-export async function startRabbitMqCluster(size: number, options: RabbitMqOptions = {}): Promise<RabbitMqNode[]> {
+export function startRabbitMqCluster(size: number, options: RabbitMqOptions = {}): Promise<RabbitMqNode[]> {
+  return retryIfPortTaken(() => startNodes(size, options));
+}
+
+async function startNodes(size: number, options: RabbitMqOptions): Promise<RabbitMqNode[]> {
   const binary = findBinary(options.binary ?? (process.env.WARREN_RABBITMQ_SERVER || "rabbitmq-server"), [
     DEBIAN_SCRIPTS,
   ]);

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Redis } from "ioredis";
-import { claimPort, freePort, LOOPBACK } from "./ports";
+import { freePortPair, LOOPBACK, retryIfPortTaken } from "./ports";
 import { startRedis, type RedisOptions, type RedisServer } from "./redis";
 
 export interface RedisTopology {
@@ -34,12 +34,11 @@ const PROMPT_SYNC = ["--repl-diskless-sync-delay", "0"];
 export function startRedisCluster(options: TopologyOptions & { replicas?: boolean } = {}): Promise<RedisTopology> {
   const { failoverMs = DEFAULT_FAILOVER_MS, abort } = options;
   return assemble(options, async (start) => {
-    const startNode = async () => {
-      const busPort = await freePortPair();
+    const startNode = () => {
       const args = ["--cluster-enabled", "yes", "--cluster-node-timeout", String(failoverMs), ...PROMPT_SYNC];
       // Otherwise every shard refuses commands while one has no primary.
       args.push("--cluster-require-full-coverage", "no");
-      return start({ port: busPort - BUS_OFFSET, args });
+      return retryIfPortTaken(async () => start({ port: await freePortPair(BUS_OFFSET), args }));
     };
     const nodes: RedisServer[] = [];
     while (nodes.length < (options.replicas === false ? SHARDS : 2 * SHARDS)) nodes.push(await startNode());
@@ -128,14 +127,6 @@ async function waitForEach(
       if (Date.now() > deadline) throw new Error(`Redis on port ${server.port} did not find the others in time`);
       await sleep(POLL_MS, undefined, { signal: abort });
     }
-  }
-}
-
-/** Returns the higher of two free ports that lie `BUS_OFFSET` apart. */
-async function freePortPair(): Promise<number> {
-  for (;;) {
-    const busPort = await freePort();
-    if (await claimPort(busPort - BUS_OFFSET, "Redis").catch(() => false)) return busPort;
   }
 }
 

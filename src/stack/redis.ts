@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { findBinary } from "./binaries";
 import { Child } from "./child";
 import { temporaryFolder } from "./folder";
-import { acceptsConnections, claimPort, LOOPBACK } from "./ports";
+import { acceptsConnections, LOOPBACK, onPort } from "./ports";
 
 export interface RedisOptions {
   /** The `redis-server` to run. Default: the installed one. */
@@ -28,9 +28,12 @@ export interface RedisServer {
 }
 
 /** Starts a Redis on loopback that saves nothing by itself. */
-export async function startRedis(options: RedisOptions = {}): Promise<RedisServer> {
+export function startRedis(options: RedisOptions = {}): Promise<RedisServer> {
+  return onPort(options.port, "Redis", (port) => startOn(port, options));
+}
+
+async function startOn(port: number, options: RedisOptions): Promise<RedisServer> {
   const command = findBinary(options.binary ?? "redis-server");
-  const port = await claimPort(options.port, "Redis");
   const folder = temporaryFolder("redis");
   const configFile = join(folder.path, "redis.conf");
   if (options.config) writeFileSync(configFile, `${options.config.join("\n")}\n`);

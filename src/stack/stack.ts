@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { unwrap } from "../settings/environment";
 import { Member } from "./member";
 import { startNginx, type NginxOptions, type NginxServer } from "./nginx";
-import { claimPort, freePort, LOOPBACK } from "./ports";
+import { claimPort, freePort, freePortPair, LOOPBACK, retryIfPortTaken } from "./ports";
 import { startRabbitMq, type RabbitMqNode } from "./rabbitmq";
 import { startRedis, type RedisServer } from "./redis";
 import { startRedisCluster, startRedisSentinel, type RedisTopology } from "./redis-topologies";
@@ -62,6 +62,14 @@ const SECRET_BYTES = 32;
 
 /** Starts a whole cluster on loopback. If any part fails to start, stops the others before it rejects. */
 export async function startStack(options: StackOptions): Promise<Stack> {
+  if (options.port !== undefined) {
+    await claimPort(options.port, "NGINX");
+    await claimPort(options.port + 1, "the gateway");
+  }
+  return retryIfPortTaken(() => startOrUndo(options));
+}
+
+async function startOrUndo(options: StackOptions): Promise<Stack> {
   const stopping = new AbortController();
   const abort = options.abort ? AbortSignal.any([options.abort, stopping.signal]) : stopping.signal;
   const endings: (() => Promise<void>)[] = [];
@@ -83,8 +91,8 @@ export async function startStack(options: StackOptions): Promise<Stack> {
 
 async function startParts(options: StackOptions, atEnd: (end: () => Promise<void>) => void) {
   const { abort, onProgress = () => {} } = options;
-  const port = await claimPort(options.port, "NGINX");
-  const gatewayPort = await claimPort(options.port && options.port + 1, "the gateway");
+  const port = options.port ?? (await freePortPair(1));
+  const gatewayPort = port + 1;
 
   async function service<T extends { stop(): Promise<void> }>(name: string, start: () => Promise<T>): Promise<T> {
     onProgress(`Starting ${name}`);

@@ -1,7 +1,7 @@
 import { WebSocket } from "ws";
 import { createRevocations } from "../../adapters/revocation/revocations";
 import { affinityPath, routingKey } from "../../adapters/routing/routing-key";
-import { startNginx } from "../../src/stack";
+import { freePort, startNginx } from "../../src/stack";
 import { startRelay } from "../support/relay";
 import { redisUrl } from "../support/services";
 import { nextEvent, until } from "../support/wait";
@@ -22,7 +22,7 @@ test("through SIGTERM and then SIGKILL of its worker, a client gets each event o
   const env = clusterEnv({ REDIS_URL: redisUrl(), RETURN_HOME: "false" });
   const start = async (name: string, PORT?: string) => ({
     name,
-    process: await spawnWorker({ ...env, WORKER_NAME: name, ...(PORT && { PORT }) }),
+    process: await spawnWorker({ ...env, WORKER_NAME: name, PORT: PORT ?? String(await freePort()) }),
   });
   const workers = await Promise.all([start("one"), start("two")]);
   const nginx = await startNginx({

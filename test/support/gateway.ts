@@ -3,8 +3,7 @@ import { Redis } from "ioredis";
 import { pino } from "pino";
 import { startGateway } from "../../src/gateway/gateway";
 import { readGatewaySettings } from "../../src/gateway/settings";
-import { freePort, startProgram } from "../../src/stack";
-import { answersOk } from "../../src/stack/program";
+import { answersOk, startGatewayProgram } from "../../src/stack/program";
 import { amqpUrl, redisUrl } from "./services";
 import { until } from "./wait";
 import { afterTest, type Client } from "./worker";
@@ -46,13 +45,7 @@ export async function embedGateway(env: Env, { waitUntilReady = true } = {}) {
 
 /** `warren gateway` as a process of its own. */
 export async function spawnGateway(env: Env) {
-  const port = await freePort();
-  const url = `http://127.0.0.1:${port}`;
-  const program = await startProgram({
-    args: ["gateway"],
-    env: { GATEWAY_PORT: String(port), API_KEY, ...env },
-    readyUrl: `${url}/readyz`,
-  });
+  const { program, url } = await startGatewayProgram({ API_KEY, ...env });
   afterTest(() => program.kill());
   const api = apiAt(url);
   const call: typeof api.call = (...request) =>

@@ -1,3 +1,4 @@
+import { freePort } from "../../src/stack";
 import { affinityPath } from "../../adapters/routing/routing-key";
 import { redisUrl } from "./services";
 import { until } from "./wait";
@@ -17,7 +18,7 @@ export async function startScalingCluster(settings: Record<string, string> = {})
     env,
     users,
     async startWorker(name: string, port?: number) {
-      const worker = await spawnWorker({ ...env, WORKER_NAME: name, ...(port && { PORT: String(port) }) });
+      const worker = await spawnWorker({ ...env, WORKER_NAME: name, PORT: String(port ?? (await freePort())) });
       return Object.assign(worker, { workerName: name });
     },
     async connect(url: string, tenant: string, options: ClientOptions) {

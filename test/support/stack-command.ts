@@ -1,13 +1,12 @@
 import { execFileSync, execSync } from "node:child_process";
 import { readdirSync } from "node:fs";
-import { freePort } from "../../src/stack";
 import { Child } from "../../src/stack/child";
 import { temporaryFolder } from "../../src/stack/folder";
-import { claimPort } from "../../src/stack/ports";
+import { freePortPair } from "../../src/stack/ports";
 
 /** Runs a command that starts a small stack, as a user would, and keeps track of all that it creates. */
 export async function runStackCommand(command: string, args: string[], cwd?: string) {
-  const port = await freePortPair();
+  const port = await freePortPair(1);
   const folder = temporaryFolder("test");
   const env = { ...process.env, TMPDIR: folder.path, JWT_SECRET: undefined, API_KEY: undefined };
   const flags = ["--workers", "2", "--legacy", "1", "--port", String(port)];
@@ -46,9 +45,4 @@ export async function runStackCommand(command: string, args: string[], cwd?: str
       folder.remove();
     },
   };
-}
-
-async function freePortPair(): Promise<number> {
-  const port = await freePort();
-  return claimPort(port + 1, "a test").then(() => port, freePortPair);
 }

@@ -4,7 +4,7 @@ import { createPublisher } from "../../adapters";
 import { affinityPath } from "../../adapters/routing/routing-key";
 import { startServer } from "../../src/server/server";
 import { readWorkerSettings } from "../../src/server/settings";
-import { freePort, startProgram } from "../../src/stack";
+import { answersOk, portsOf, startProgram } from "../../src/stack/program";
 import { signToken } from "../../src/tokens/token";
 import { amqpUrl, uniqueExchange } from "./services";
 import { until } from "./wait";
@@ -62,16 +62,16 @@ export async function embedWorker(env: Env) {
   return { ...addressesOf(server.port, server.adminPort), log: () => log };
 }
 
-/** `warren worker` as a process of its own. */
+/** `warren worker` as a process of its own. One that is to come back at the same address needs a `PORT` from `freePort`. */
 export async function spawnWorker(env: Env, { waitUntilReady = true } = {}) {
-  const [port, adminPort] = [Number(env.PORT ?? (await freePort())), await freePort()];
-  const addresses = addressesOf(port, adminPort);
   const program = await startProgram({
     args: ["worker"],
-    env: { PORT: String(port), ADMIN_PORT: String(adminPort), ...env },
-    readyUrl: waitUntilReady ? `${addresses.adminUrl}/readyz` : undefined,
+    env: { PORT: "0", ADMIN_PORT: "0", LOG_LEVEL: "info", ...env },
   });
   afterTest(() => program.kill());
+  const { port, adminPort } = await portsOf(program);
+  const addresses = addressesOf(port, adminPort!);
+  if (waitUntilReady) await program.waitUntil(() => answersOk(`${addresses.adminUrl}/readyz`));
   return Object.assign(program, addresses);
 }
 
