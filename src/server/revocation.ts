@@ -4,7 +4,7 @@ import type { TokenIdentity, RevocationVerdict } from "../../adapters";
 import type { RevocationChecker } from "../../adapters/internal/services";
 import type { ClientSocket } from "./client";
 
-/** What a worker asks the others about a token, while neither Redis nor its own copy can say. */
+/** What a worker asks the others about a token, while it has no word from Redis, which they may have. */
 const QUESTION = "warren:is-revoked";
 const RECHECK_INTERVAL_MS = 1000;
 const RECHECKED_AT_ONCE = 100;
@@ -55,7 +55,7 @@ export class RevocationGuard {
   async isRevoked(socket: ClientSocket, token: TokenIdentity): Promise<boolean> {
     const verdict = (await this.revocations?.check(token)) ?? "valid";
     if (isCertain(verdict)) return verdict === "revoked";
-    if (verdict === "unknown" && (await this.#isRevokedElsewhere(token))) return true;
+    if (await this.#isRevokedElsewhere(token)) return true;
     this.#admittedUnconfirmed.inc();
     (socket.connected ? this.#unconfirmed : this.#arriving).add(socket);
     return false;

@@ -45,6 +45,17 @@ test("a worker that starts during an outage asks the others", async () => {
   await connect(newcomer, bob);
 });
 
+test("a worker that alone is cut off from Redis refuses a user who is revoked meanwhile", async () => {
+  const { redis, env, ann, bob, revokeAnn } = await setUp();
+  await embedWorker({ ...env, REDIS_URL: redisUrl() });
+  const worker = await embedWorker(env);
+  redis.refuse();
+  redis.cut();
+  await revokeAnn();
+  await expect(connect(worker, ann)).rejects.toMatchObject(REFUSED);
+  await connect(worker, bob);
+});
+
 test("whoever nobody could check is checked again once Redis is back", async () => {
   const { redis, env, ann, bob, revokeAnn } = await setUp();
   await revokeAnn();
@@ -62,7 +73,7 @@ test("whoever nobody could check is checked again once Redis is back", async () 
   expect([other.connected, await worker.metric(UNCONFIRMED)]).toEqual([true, 4]);
 });
 
-test("so is a user who was revoked while this worker alone was cut off", async () => {
+test("so is a user who was revoked while the only worker was cut off", async () => {
   const { redis, env, ann, revokeAnn } = await setUp();
   const worker = await embedWorker(env);
   redis.refuse();
