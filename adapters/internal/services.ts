@@ -5,6 +5,7 @@ export { HistoryStore } from "../history/store";
 export { DEFAULT_PUBLISH_TIMEOUT_MS, EXCHANGE_NAME } from "../options/connection";
 export { SOCKET_IO_2_PROTOCOL } from "../protocol/payload";
 export { RedisConnection, type RedisOptions } from "../redis/connection";
+export { SHARDED_PROXY } from "../redis/shard-check";
 export { RevocationChecker } from "../revocation/revocations";
 export { Revoker } from "../revocation/revoker";
 export { DEFAULT_REVOCATION_TTL_SECONDS, type TokenOwner } from "../revocation/store";

@@ -19,7 +19,7 @@ end
 return 1`;
 const REMOVE_IF_LEFT = `return redis.pcall("UNLINK", KEYS[1]) == 1 and 1 or 0`;
 
-const SHARDED =
+export const SHARDED_PROXY =
   "it is a proxy in front of several shards, where a script does not find its keys. " +
   "Use a database of one shard, or turn on its Redis Cluster API and start the URL with redis+cluster://";
 
@@ -68,7 +68,7 @@ export class ShardCheck {
     const [written, hasRemoved, left] = replies;
     if (!hasRemoved) return;
     if (left.includes(1)) {
-      const error = new Error(SHARDED);
+      const error = new Error(SHARDED_PROXY);
       this.refused(error);
       throw error;
     }

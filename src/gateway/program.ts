@@ -1,5 +1,6 @@
 import { type Environment, SettingsError } from "../settings/environment";
 import { createLogger } from "../program/logger";
+import { checkRedis } from "../program/redis-check";
 import { startGateway } from "./gateway";
 import { readGatewaySettings } from "./settings";
 
@@ -12,6 +13,7 @@ export async function runGateway(environment: Environment): Promise<void> {
   const logger = createLogger("gateway", settings.logLevel);
   // The listeners stay, because under npm one Ctrl-C arrives twice.
   const stopRequested = new Promise((resolve) => process.on("SIGTERM", resolve).on("SIGINT", resolve));
+  await checkRedis(settings.connection);
   const gateway = await startGateway(settings, { logger });
   await stopRequested;
   logger.info("The gateway is stopping");

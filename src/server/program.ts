@@ -2,6 +2,7 @@ import { createMemoryBus } from "../../adapters";
 import { WarrenError } from "../../adapters/internal/pure";
 import { SettingsError, type Environment } from "../settings/environment";
 import { createLogger } from "../program/logger";
+import { checkRedis } from "../program/redis-check";
 import { startServer } from "./server";
 import { readWorkerSettings } from "./settings";
 import { startOwnGateway } from "./standalone";
@@ -15,6 +16,7 @@ export async function runWorker(environment: Environment): Promise<never> {
   // Later signals are ignored too: under `npm start`, one Ctrl-C arrives twice.
   const signalled = new Promise((resolve) => process.on("SIGTERM", resolve).on("SIGINT", resolve));
 
+  await checkRedis(settings.connection);
   const bus = settings.standalone ? createMemoryBus() : undefined;
   const server = await startServer(settings, { logger, bus });
   const gateway = bus && (await startOwnGateway(environment, settings, { logger, bus, clientPort: server.port }));

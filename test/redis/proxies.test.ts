@@ -1,13 +1,14 @@
 import { createPresence } from "../../adapters";
 import { HistoryStore } from "../../adapters/internal/services";
 import { redisRecords } from "../../src/gateway/idempotency/records";
-import { startRedis } from "../../src/stack";
+import { startProgram, startRedis } from "../../src/stack";
 import { ask } from "../../src/stack/redis-topologies";
 import { range, useCluster } from "../support/cluster";
 import { recordingLogger } from "../support/outages";
 import { checkRedisFeatures } from "../support/redis-features";
 import { startShardingProxy } from "../support/sharding-proxy";
 import { until } from "../support/wait";
+import { clusterEnv } from "../support/worker";
 
 const cluster = useCluster();
 const REFUSAL = /proxy in front of several shards.*redis\+cluster:\/\//;
@@ -45,6 +46,15 @@ describe("a proxy in front of several shards", () => {
     const { redisUrl, logger, lines } = await start();
     closedAfterTest(createPresence({ redisUrl, logger }));
     expect(await until(() => lines.find(({ msg }) => REFUSAL.test(msg)))).toMatchObject({ code: "REDIS_UNAVAILABLE" });
+  });
+
+  test.each(["worker", "gateway"])("keeps a %s from starting, which says why", async (command) => {
+    const ports = { PORT: "0", GATEWAY_PORT: "0" };
+    const env = clusterEnv({ REDIS_URL: (await start()).redisUrl, API_KEY: "a-key-for-tests", ...ports });
+    const program = await startProgram({ args: [command], env });
+    cluster().defer(() => program.kill());
+    expect(await program.exited).toMatchObject({ code: 1 });
+    expect(program.output()).toMatch(new RegExp(`^warren: Check REDIS_URL: .*${REFUSAL.source}`));
   });
 
   test("is given nothing of the log, presence or history, and each says why", async () => {
