@@ -17,6 +17,7 @@ import { createInbound } from "./inbound";
 import { RevocationGuard } from "./revocation";
 import { Grants } from "./grants";
 import type { WorkerSettings } from "./settings";
+import { FrugalWebSocketServer } from "./ws-server";
 
 export interface RunningServer {
   port: number;
@@ -58,6 +59,7 @@ export async function startServer(
     adapter,
     connectTimeout: CONNECT_TIMEOUT_MS,
     maxHttpBufferSize: Math.max(connection.limits.maxPayloadBytes * OVERSIZE_FACTOR, MIN_PACKET_BYTES),
+    wsEngine: FrugalWebSocketServer,
     // `attachWorker` has refused other origins by then. Socket.IO 2 clients always poll with credentials.
     cors: { origin: true, credentials: true },
   });

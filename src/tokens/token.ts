@@ -2,6 +2,7 @@ import { decodeProtectedHeader, errors, jwtVerify, SignJWT, type JWTPayload } fr
 import { createSecretKey } from "node:crypto";
 import type { z } from "zod";
 import type { Logger } from "../../adapters";
+import { spanAt } from "../../adapters/internal/pure";
 import { claimsSchema, grantSchema, RIGHTS, withoutForeignClaims, type Claims } from "./claims";
 import { KeysUnavailable, remoteKeys } from "./remote-keys";
 
@@ -21,6 +22,9 @@ const NAMED_CLAIMS = ["sub", "tenant", "rooms", "allow", ...RIGHTS, "info", "aud
 const CLOCK_TOLERANCE_SECONDS = 30;
 
 export const DEFAULT_TOKEN_TTL_SECONDS = 3600;
+/** Room for a chain of certificates. */
+const MAX_HEADER_CHARACTERS = 32 * 1024;
+const MAX_HEADER_VALUES = 64;
 const HMAC_ALGORITHMS = ["HS256", "HS384", "HS512"];
 
 /** Its message is fit for the client and for a log: it holds no part of the token. */
@@ -69,6 +73,7 @@ export function createTokenVerifier(settings: TokenSettings, logger?: Logger): V
   }
 
   async function verifiedPayload(token: string): Promise<JWTPayload> {
+    checkHeader(token);
     if (publicKeys && !HMAC_ALGORITHMS.includes(decodeProtectedHeader(token).alg ?? "")) {
       return renamed((await jwtVerify(token, publicKeys, checks)).payload, false);
     }
@@ -98,6 +103,16 @@ export function createTokenVerifier(settings: TokenSettings, logger?: Logger): V
     if (claims.exp * 1000 <= Date.now()) throw new TokenError("TOKEN_EXPIRED", "The token has expired");
     return claims;
   };
+}
+
+/** The header is parsed before the signature is known, and stays so while keys are fetched. */
+function checkHeader(token: string): void {
+  const [encoded = ""] = token.split(".", 1);
+  if (encoded.length <= MAX_HEADER_CHARACTERS) {
+    const { commas, containers } = spanAt(Buffer.from(encoded, "base64url").toString().trim(), 0);
+    if (commas + containers <= MAX_HEADER_VALUES) return;
+  }
+  throw new TokenError("TOKEN_INVALID", "The token's header is too large");
 }
 
 /** A name such as `https://example.com/tenant` is taken as it is, and otherwise as a path such as `firebase.tenant`. */

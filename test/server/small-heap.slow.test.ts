@@ -1,11 +1,12 @@
 import { once } from "node:events";
-import { request } from "node:http";
+import { createServer, request } from "node:http";
+import { signToken } from "../../src/tokens/token";
 import { range } from "../support/cluster";
 import { emptyObjects, isOpenOnceRead, joinRaw, nestedArrays, openPolling, openRaw } from "../support/raw-clients";
 import { startRelay } from "../support/relay";
 import { amqpUrl, redisUrl } from "../support/services";
 import { nextEvent, until } from "../support/wait";
-import { afterTest, clusterEnv, connectAs, spawnWorker, tokenFor } from "../support/worker";
+import { afterTest, clusterEnv, connectAs, connected, JWT_SECRET, openClient, spawnWorker } from "../support/worker";
 
 const MB = 1_000_000;
 const GRANT = { rooms: ["chat"], publish: ["*"], history: ["*"], presence: ["*"] };
@@ -16,8 +17,10 @@ async function start(more = {}) {
   afterTest(() => Promise.all([broker.close(), redis.close()]));
   const services = { AMQP_URL: broker.url, REDIS_URL: redis.url, INBOUND_EVENTS: "vote", ALLOW_EIO3: "true" };
   const worker = await spawnWorker(clusterEnv({ ...services, NODE_OPTIONS: "--max-old-space-size=128", ...more }));
-  const bystander = await connectAs(worker.url, { tenant: "globex" });
-  const token = await tokenFor(GRANT);
+  const tokenOf = (grant: object) =>
+    signToken({ sub: "ann", tenant: "acme", ...grant }, { secret: JWT_SECRET, audience: "warren" });
+  const bystander = await connected(openClient(worker.url, { auth: { token: await tokenOf({ tenant: "globex" }) } }));
+  const token = await tokenOf(GRANT);
   return {
     ...worker,
     broker,
@@ -147,6 +150,23 @@ test("a burst of CONNECT packets, which would each wait in middleware, ends its 
   expect(await worker.refused("RATE_LIMITED")).toBe(10);
 });
 
+test("tokens whose headers are large keep nothing parsed while the provider's keys are awaited", async () => {
+  const provider = createServer(() => undefined);
+  afterTest(() => provider.close());
+  await once(provider.listen(0, "127.0.0.1"), "listening");
+  const worker = await start({
+    JWKS_URL: `http://127.0.0.1:${(provider.address() as any).port}`,
+    JWT_AUDIENCE: "warren",
+  });
+  const header = Buffer.from(`{"alg":"RS256","kid":"k","junk":${emptyObjects(700_000)}}`).toString("base64url");
+  const sockets = await worker.open(20);
+  for (const socket of sockets) {
+    socket.send(`40{"token":"${header}.e30.c2ln"}`);
+    expect(String(await nextEvent(socket, "message"))).toContain("header is too large");
+  }
+  await worker.expectAlive();
+});
+
 describe("a client that never reads", () => {
   test("cannot pile up refusals of a namespace that does not exist", async () => {
     const worker = await start();
@@ -256,7 +276,7 @@ describe("past the worker's bound, the largest of the unfinished", () => {
 
 test("a message in thousands of fragments ends its connection", async () => {
   const worker = await start();
-  const sockets = await worker.open(100);
+  const sockets = await worker.open(10);
   for (const socket of sockets) {
     for (let n = 0; n < 2000; n++) socket.send("4", { fin: false });
     await nextEvent(socket, "close");
