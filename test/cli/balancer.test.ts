@@ -26,7 +26,7 @@ test("warren haproxy places keys as warren nginx does, and takes over its file w
   warren("haproxy", "--affinity", TWO, "--placement", forHaproxy);
   expect(ownersIn(forHaproxy)).toEqual(ownersIn(forNginx));
 
-  copyFileSync("test/release/samples/placement.json", forHaproxy);
+  copyFileSync("test/release/samples/35e4de5/placement.json", forHaproxy);
   const names = [...new Set(Object.values(ownersIn(forHaproxy)))];
   const pool = names.map((name, index) => `${name}=10.0.0.${index + 1}:3000`).join();
   expect(warren("haproxy", "--affinity", pool, "--placement", forHaproxy).stderr).toBe("0 of 256 keys moved\n");

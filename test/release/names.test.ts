@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { promisify } from "node:util";
 import { PACKAGE_ROOT } from "../../src/package-root";
 import { amqpUrl, redisUrl } from "../support/services";
-import { sample } from "./load";
+import { LATEST, sample } from "./load";
 
 const LISTING_TIMEOUT_MS = 110_000;
 
@@ -14,7 +14,10 @@ beforeAll(async () => {
   today = JSON.parse((await promisify(execFile)(process.execPath, args, { timeout: LISTING_TIMEOUT_MS })).stdout);
 });
 
-test.each(Object.entries<string[]>(sample("names")))("the release's %s are all still there", (group, names) => {
-  expect(names).not.toEqual([]);
-  expect(names.filter((name) => !today[group].includes(name))).toEqual([]);
-});
+test.each(Object.entries<string[]>(sample(`${LATEST}/names`)))(
+  "the %s that the release's docs show are all still there",
+  (group, names) => {
+    expect(names).not.toEqual([]);
+    expect(names.filter((name) => !today[group].includes(name))).toEqual([]);
+  },
+);

@@ -1,11 +1,10 @@
-import { serverSide, useCluster, type TestWorker } from "../support/cluster";
-import { drop, offsetOf, RECOVERY, resumableClient, resume } from "../support/resuming";
-import { redisUrl } from "../support/services";
-import { nextEvent, until } from "../support/wait";
-import { allEvents, loadKeys, sample, sendBatches } from "./load";
+import msgpack from "socket.io-msgpack-parser";
+import { serverSide, useCluster } from "../support/cluster";
+import { drop, gone, RECOVERY, resume } from "../support/resuming";
+import { until } from "../support/wait";
+import { ALL_IN_REDIS, allEvents, LATEST_IN_REDIS, loadKeys, sample } from "./load";
 
-const cluster = useCluster(() => ({ redisUrl: redisUrl() }));
-const { client: saved, generation, takeover, nextLogged, redis } = sample("replay");
+const cluster = useCluster();
 
 const MISSED = [
   "private",
@@ -21,79 +20,64 @@ const MISSED = [
   "last",
 ].map((value) => ["missed", value, expect.any(String)]);
 
-let worker: TestWorker;
-beforeEach(async () => {
-  await loadKeys(cluster(), redis);
-  worker = await cluster().worker({}, RECOVERY);
-});
+/** Today's worker on a sample's keys, and a stock client that last heard from the sample's release. */
+async function comeBack(name: string, redisUrl: string, options = {}) {
+  const { client: saved, padding, redis } = sample(name);
+  await loadKeys(cluster(), redisUrl, redis);
+  const worker = await cluster().worker({ redisUrl }, { ...RECOVERY, ...options });
+  const connected = new Promise<any>((resolve) => worker.io.once("connection", resolve));
+  const client = await cluster().client(worker, [], { auth: { pid: saved.pid, offset: saved.offset }, ...options });
+  return { worker, client, saved, padding, socket: await connected };
+}
 
-/** A stock client that last heard from the release. */
-const comeBack = () => cluster().client(worker, [], { auth: { pid: saved.pid, offset: saved.offset } });
-
-test("the release's offset, session and logs give a client its id, data and rooms, and just what it missed", async () => {
-  const client = await comeBack();
-  const { id, recovered, data, rooms } = serverSide(worker, client);
-  expect({ id, recovered, data }).toEqual({ id: saved.id, recovered: true, data: { user: "ann", roles: ["editor"] } });
-  await client.received(MISSED.length);
-  expect(await allEvents(cluster().publisher(), client)).toEqual([MISSED]);
-  expect(rooms).toEqual(new Set([saved.id, "acme/news", "acme/muted"]));
-  expect(client.gaps).toEqual([]);
-});
-
-test("today's events go on in the release's logs", async () => {
-  const publisher = cluster().publisher();
-  const client = await comeBack();
-  await client.received(MISSED.length);
-  await allEvents(publisher, client);
-  // From here on it uses the offset that it has been given.
-  client.socket.auth = {};
-  drop(client);
-  await until(() => worker.io.sockets.sockets.size === 0);
-  await publisher.to("acme/news").emit("missed", "today");
-  expect(await resume(client, worker)).toBe(true);
-  expect(await allEvents(publisher, client)).toEqual([[["missed", "today", expect.any(String)]]]);
-  expect(offsetOf(client)!.split(".")[1]).toBe(saved.offset.split(".")[1]);
-});
-
-test("a logged batch moves a client's offset to its place in the log", async () => {
-  const client = await resumableClient(cluster(), worker, ["acme/news"]);
-  await sendBatches(cluster(), nextLogged);
-  const { epoch, first } = nextLogged[0].reads.log;
-  const offset = `1.${epoch.toString(36)}.${(first - epoch).toString(36)}.${worker.adapter.report().id}.0`;
-  expect(await client.received(1)).toEqual([["logged", 1, offset]]);
-  expect(client.gaps).toEqual([]);
-});
-
-test("a batch that could not be logged is delivered, and no earlier offset holds after it", async () => {
-  const client = await resumableClient(cluster(), worker, ["acme/news"]);
-  await sendBatches(cluster(), sample("events").logFailed);
-  expect(await client.received(1)).toEqual([["log failed", 1, expect.any(String)]]);
-  expect(serverSide(worker, await comeBack()).recovered).toBe(false);
-});
-
-describe("a takeover", () => {
-  /** A socket with the sample's id. A session is as new as the clock was when it connected. */
-  async function connectedAt(time: number) {
-    worker.io.use((socket, next) => {
-      Object.assign(socket, { id: saved.id });
-      next();
-    });
-    const clock = jest.spyOn(Date, "now").mockReturnValue(time);
-    return cluster()
-      .client(worker)
-      .finally(() => clock.mockRestore());
-  }
-  const send = () => sendBatches(cluster(), takeover, `worker:${worker.adapter.report().id}`);
-
-  test("closes the connection of an older session", async () => {
-    const { socket } = await connectedAt(generation - 1);
-    const [reason] = await Promise.all([nextEvent(socket, "disconnect"), send()]);
-    expect(reason).toBe("transport close");
+describe.each([
+  ...ALL_IN_REDIS.map(([folder, url]) => [`${folder}/replay`, url] as const),
+  ...LATEST_IN_REDIS.map(([folder, url]) => [`${folder}/replay-large`, url] as const),
+])("%s", (name, url) => {
+  test("gives a client its id, data and rooms, and just what it missed", async () => {
+    const { client, saved, padding, socket } = await comeBack(name, url());
+    expect(socket).toMatchObject({ id: saved.id, recovered: true });
+    expect(socket.data).toEqual({ user: "ann", roles: ["editor"], padding });
+    await client.received(MISSED.length);
+    expect(await allEvents(cluster().publisher({ redisUrl: url() }), client)).toEqual(MISSED);
+    expect(socket.rooms).toEqual(new Set([saved.id, "acme/news", "acme/muted"]));
+    expect(client.gaps).toEqual([]);
   });
 
-  test("leaves a newer session alone", async () => {
-    const client = await connectedAt(generation + 1);
-    await send();
-    expect(await allEvents(cluster().publisher(), client)).toEqual([[]]);
+  test("takes today's events, and today's save of its session", async () => {
+    const { worker, client, saved, padding } = await comeBack(name, url());
+    const publisher = cluster().publisher({ redisUrl: url() });
+    await client.received(MISSED.length);
+    await allEvents(publisher, client);
+    // From here on it uses the offset that it has been given.
+    client.socket.auth = {};
+    drop(client);
+    await gone(worker);
+    for (const room of ["acme/news", "acme/old", saved.id]) await publisher.to(room).emit("missed", room);
+    expect(await resume(client, worker)).toBe(true);
+    expect((await allEvents(publisher, client)).map(([, room]) => room)).toEqual(["acme/news", saved.id]);
+    expect(serverSide(worker, client).data).toEqual({ user: "ann", roles: ["editor"], padding });
+  });
+});
+
+describe.each(LATEST_IN_REDIS)("%s", (folder, url) => {
+  test("has its logged commands carried out, in their places among the events", async () => {
+    const { worker, client, saved } = await comeBack(`${folder}/commands`, url());
+    Object.assign(client.socket, { auth: {}, _lastOffset: saved.offset });
+    // Each missed join ends the connection, so that the next resume reads the new room's log.
+    for (let joins = 2; joins > 0; joins--) expect(await resume(client, worker)).toBe(true);
+    await until(() => !client.socket.active, "the missed disconnect");
+    expect(client.values()).toEqual(["joined", "subscribed"]);
+  });
+
+  test("has a custom parser's packet replayed with what JSON would not keep", async () => {
+    const { client } = await comeBack(`${folder}/custom-parser`, url(), { parser: msgpack });
+    expect(await client.received(1)).toEqual([["missed", new Date(86_400_000), expect.any(String)]]);
+  });
+
+  test("lets no resume cross its hole", async () => {
+    const { worker, socket } = await comeBack(`${folder}/hole`, url());
+    expect(socket.recovered).toBe(false);
+    expect(await worker.metric("warren_recoveries_total", { result: "log-incomplete" })).toBe(1);
   });
 });

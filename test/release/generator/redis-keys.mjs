@@ -23,9 +23,12 @@ const READERS = {
 /** A cluster's keys, without the exchange's name. They are values and not dumps, so that any Redis can load them. */
 export async function readKeys({ redis, exchange }) {
   const keys = {};
-  for (const key of (await redis.keys(`${exchange}:*`)).sort()) {
+  const servers = redis.isCluster ? redis.nodes("master") : [redis];
+  const names = await Promise.all(servers.map((server) => server.keys(`${exchange}:*`)));
+  for (const key of names.flat().sort()) {
     const type = await redis.type(key);
+    if (type === "none") continue;
     keys[key.slice(exchange.length)] = { type, ttlMs: await redis.pttl(key), value: await READERS[type](redis, key) };
   }
-  return { takenAt: Number((await redis.time())[0]) * 1000, keys };
+  return { takenAt: Date.now(), keys };
 }

@@ -5,7 +5,6 @@ import { randomBytes } from "node:crypto";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { pino } from "pino";
-import { Registry } from "prom-client";
 import { io } from "socket.io-client";
 
 const API_KEY = "a-key-for-tests";
@@ -15,7 +14,14 @@ const PLAIN_ROUTES = ["/", "/dashboard", "/openapi.json", "/healthz", "/readyz",
   "GET",
   path,
 ]);
-const CLIENT_REQUESTS = ["subscribe", "unsubscribe", "warren:token"];
+const CLIENT_REQUESTS = [
+  "subscribe",
+  "unsubscribe",
+  "warren:token",
+  "warren:presence",
+  "warren:publish",
+  "warren:history",
+];
 const ACK_TIMEOUT_MS = 30_000;
 
 export async function runningNames(root, amqpUrl, redisUrl) {
@@ -26,7 +32,7 @@ export async function runningNames(root, amqpUrl, redisUrl) {
   const watched = (program, env) =>
     new Proxy({ ...shared, ...env }, { get: (all, name) => (variables.push(`${program} ${name}`), all[name]) });
   const logger = pino({ level: "silent" });
-  const metrics = watchMetrics();
+  const metrics = watchMetrics(createRequire(join(root, "package.json"))("prom-client"));
 
   const workerSettings = load("server/settings").readWorkerSettings(
     watched("worker", { PORT: "0", INBOUND_EVENTS: "chat" }),
@@ -60,7 +66,7 @@ export async function runningNames(root, amqpUrl, redisUrl) {
 }
 
 /** Gathers metrics as they are made: `/metrics` shows a label only once something has been counted under it. */
-function watchMetrics() {
+function watchMetrics({ Registry }) {
   const metrics = [];
   const { registerMetric } = Registry.prototype;
   Registry.prototype.registerMetric = function (metric) {

@@ -1,14 +1,14 @@
-// What the release leaves in Redis, at the broker, with clients and on disk.
-import { execFileSync } from "node:child_process";
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
+// What the release leaves in Redis, with the offsets and cursors that its clients hold.
+import { once } from "node:events";
+import { createServer } from "node:net";
 import { pino } from "pino";
+import msgpack from "socket.io-msgpack-parser";
 import { readKeys } from "./redis-keys.mjs";
 import { until } from "./stage.mjs";
 
 /** One session, whose client's offset is from before nearly all of this. A resume must bring each `missed` event. */
-export async function replay(stage) {
-  const { worker, client, batches, redis, redisUrl, exchange } = stage;
+export async function replay(stage, padding) {
+  const { worker, client, redisUrl } = stage;
   const start = () => worker({ redisUrl }, { connectionStateRecovery: {} });
   const [first, second] = [await start(), await start()];
   const publisher = stage.publisher({ redisUrl });
@@ -16,7 +16,7 @@ export async function replay(stage) {
   const socket = await client(first, { rooms: ["acme/news", "acme/old", "acme/muted", "acme/secret"] });
   const { id, _pid: pid } = socket;
   const held = first.io.sockets.sockets.get(id);
-  held.data = { user: "ann", roles: ["editor"] };
+  held.data = { user: "ann", roles: ["editor"], padding };
   /** Waits for the client, so that the next join or leave comes after the event. */
   async function deliver(emitter, ...event) {
     const arrived = new Promise((resolve) => socket.once(event[0], resolve));
@@ -36,8 +36,7 @@ export async function replay(stage) {
   await publisher.to("acme/old").emit("not meant", "after the leave");
   await deliver(publisher.to("globex/late"), "missed", "after the join");
 
-  let resumed;
-  const takeover = await batches(async () => (resumed = await client(second, { pid, offset, without: "acme/secret" })));
+  const resumed = await client(second, { pid, offset, without: "acme/secret" });
   await until(() => !socket.connected);
   resumed.io.engine.close();
   await until(() => second.io.sockets.sockets.size === 0);
@@ -56,18 +55,82 @@ export async function replay(stage) {
   await publisher.to("globex/late").emit("not meant", "after the command");
   await news.emit("missed", "last");
 
-  const generation = Number(await redis.hget(`${exchange}:v1:session:${pid}`, "generation"));
-  const stored = await readKeys(stage);
-  const nextLogged = await batches(() => news.emit("logged", 1));
-  return { client: { id, pid, offset }, generation, takeover, nextLogged, redis: stored };
+  return { client: { id, pid, offset }, padding, redis: await readKeys(stage) };
+}
+
+/** The release stores a session with much data in another form than a small one. */
+export const replayLarge = (stage) => replay(stage, "x".repeat(1100));
+
+/** A client of `acme/news` that has lost its connection, and a worker that has not stopped. */
+async function away({ worker, client, redisUrl }, options = {}) {
+  const at = await worker({ redisUrl }, { connectionStateRecovery: {}, ...options });
+  const socket = await client(at, { rooms: ["acme/news", "acme/old"] }, options);
+  await until(() => socket._lastOffset?.includes("."));
+  const saved = { id: socket.id, pid: socket._pid, offset: socket._lastOffset };
+  socket.io.engine.close();
+  await until(() => at.io.sockets.sockets.size === 0);
+  return { at, saved };
+}
+
+/** Each kind of command that is logged, and events that show its effect. */
+export async function commands(stage) {
+  const { at, saved } = await away(stage);
+  const publisher = stage.publisher({ redisUrl: stage.redisUrl });
+  const news = publisher.in("acme/news");
+  await news.socketsJoin("globex/joined");
+  await publisher.to("globex/joined").emit("missed", "joined");
+  await news.subscribe("acme/subscribed");
+  await publisher.to("acme/subscribed").emit("missed", "subscribed");
+  await news.unsubscribe("acme/old");
+  await publisher.to("acme/old").emit("not meant", "unsubscribed");
+  await news.disconnectSockets();
+  await at.close();
+  return { client: saved, redis: await readKeys(stage) };
+}
+
+export async function customParser(stage) {
+  const { at, saved } = await away(stage, { parser: msgpack });
+  const publisher = stage.publisher({ redisUrl: stage.redisUrl, parser: msgpack });
+  await publisher.to("acme/news").emit("missed", new Date(86_400_000));
+  await at.close();
+  return { client: saved, redis: await readKeys(stage) };
+}
+
+/** An event that its publisher could not log, which leaves a hole that no resume may cross. */
+export async function hole(stage) {
+  const { at, saved } = await away(stage);
+  const brokenRedis = createServer((socket) => socket.destroy());
+  await once(brokenRedis.listen(0, "127.0.0.1"), "listening");
+  stage.defer(() => brokenRedis.close());
+  const publisher = stage.publisher({ redisUrl: `redis://127.0.0.1:${brokenRedis.address().port}` });
+  await publisher.to("acme/news").emit("unlogged");
+  await until(async () => Object.keys((await readKeys(stage)).keys).some((name) => name.endsWith(":holes")));
+  await at.close();
+  return { client: saved, redis: await readKeys(stage) };
+}
+
+export async function history(stage) {
+  const { library, redisUrl, exchange } = stage;
+  const { keep } = stage.publisher({ redisUrl });
+  await keep.to("acme/news").emit("message", { text: "héllo 🐇" }, 2);
+  await keep.to(["acme/news", "globex/café"]).emit("message", "two rooms");
+  await keep.to("acme/news").emit("bare");
+  await keep.of("/admin").to("acme/news").emit("message", "namespace");
+  const store = library.createHistory({ redisUrl, exchange });
+  stage.defer(() => store.close());
+  const { events } = await store.read("acme/news");
+  const { cursor } = await store.read("acme/news", { limit: 1 });
+  return { events, cursor, redis: await readKeys(stage) };
 }
 
 export async function presence(stage) {
-  const { library, redisUrl, exchange } = stage;
-  const worker = await stage.worker();
+  const { library, redisUrl } = stage;
+  const worker = await stage.worker({ redisUrl, replay: false });
   const userOf = (socket) => socket.handshake.auth.user;
-  const present = library.attachPresence(worker.io, { redisUrl, exchange, userOf, leaseMs: 600_000 });
-  stage.defer(() => present.close());
+  const infoOf = (socket) => ({ name: userOf(socket) });
+  const rooms = library.attachRooms(worker.io, { allows: () => true, userOf, infoOf, leaseMs: 600_000 });
+  const present = rooms.presence;
+  stage.defer(() => rooms.close());
   const ids = {};
   for (const [name, user] of [["ann1", "ann"], ["ann2", "ann"], ["bob", 'bob "é"'], ["nobody"]]) {
     ids[name] = (await stage.client(worker, { user, rooms: ["acme/news"] })).id;
@@ -126,21 +189,4 @@ export async function gateway(stage) {
   const { takenAt, keys } = await readKeys(stage);
   const records = Object.entries(keys).filter(([name]) => name.includes("idempotency"));
   return { declared, request, redis: { takenAt, keys: Object.fromEntries(records) } };
-}
-
-/** Its keys are not where a fresh start would put them, because it has grown from two workers to three. */
-export function placement({ release, load, defer }) {
-  const folder = load("src/stack/folder").temporaryFolder("placement");
-  defer(folder.remove);
-  const file = join(folder.path, "placement.json");
-  for (const pool of ["b=127.0.0.1:3002,c=127.0.0.1:3003", "a=127.0.0.1:3001,b=127.0.0.1:3002,c=127.0.0.1:3003"]) {
-    const args = [join(release, "dist/src/cli/main.js"), "nginx", "--affinity", pool, "--placement", file];
-    execFileSync(process.execPath, args, { stdio: "pipe" });
-  }
-  return JSON.parse(readFileSync(file, "utf8"));
-}
-
-export function routingKeys({ library }) {
-  const tenants = ["acme", "globex", "42", "café", "🐇", "a-tenant-whose-name-is-longer-than-twenty-four-bytes"];
-  return tenants.map((tenant) => ({ tenant, key: library.routingKey(tenant), path: library.affinityPath(tenant) }));
 }
