@@ -2,8 +2,8 @@ import type { Namespace } from "socket.io";
 import type { Adapter, BroadcastOptions } from "socket.io-adapter";
 
 /*
- * Socket.IO's Adapter interface has no event for "this came from another server", so counting that takes two private
- * methods. They are only observed. Nothing that is delivered depends on this file.
+ * Socket.IO's Adapter interface has no event for "this came from another server", so counting that takes private
+ * methods. They are only observed, and deliver as they did.
  */
 
 interface PrivateAdapter {
@@ -11,6 +11,8 @@ interface PrivateAdapter {
   apply?: (options: BroadcastOptions, ...rest: unknown[]) => unknown;
   /** The other servers, in an adapter that knows them by their heartbeats. */
   nodesMap?: unknown;
+  /** In another release of Warren, in place of `apply`. Only a target that came from the broker has a `sequence`. */
+  local?: { recipients?: (target: { sequence?: number }) => unknown };
 }
 
 interface PrivateNamespace {
@@ -20,7 +22,7 @@ interface PrivateNamespace {
 
 /**
  * Calls `arrived` whenever the adapter acts on this worker: with the rooms that it looks up, or with nothing for a
- * `serverSideEmit`. Returns false if it is not built in a way that shows this.
+ * `serverSideEmit` and for what comes through Warren. Returns false if it is not built in a way that shows this.
  */
 export function observeAdapter(
   adapter: Adapter,
@@ -29,7 +31,15 @@ export function observeAdapter(
 ): boolean {
   const ofAdapter = adapter as unknown as PrivateAdapter;
   const ofNamespace = namespace as unknown as PrivateNamespace;
-  const { apply } = ofAdapter;
+  const { apply, local } = ofAdapter;
+  if (local?.recipients) {
+    const { recipients } = local;
+    local.recipients = (target) => {
+      if (target.sequence !== undefined) arrived();
+      return recipients.call(local, target);
+    };
+    return true;
+  }
   const { _onServerSideEmit: onServerSideEmit } = ofNamespace;
   if (typeof apply !== "function" || typeof onServerSideEmit !== "function") return false;
   ofAdapter.apply = (options, ...rest) => {
@@ -49,5 +59,10 @@ export function observeAdapter(
  * the opposite mistake would call the next stage safe too soon.
  */
 export function countsEachServer(adapter: Adapter): boolean {
-  return (adapter as unknown as PrivateAdapter).nodesMap instanceof Map;
+  return isWarren(adapter) || (adapter as unknown as PrivateAdapter).nodesMap instanceof Map;
+}
+
+/** Whether it is another release of Warren, whose classes `instanceof` does not know. */
+export function isWarren(adapter: Adapter): boolean {
+  return typeof (adapter as unknown as PrivateAdapter).local?.recipients === "function";
 }

@@ -99,8 +99,8 @@ export class Migration {
   }
 
   /** As `areSessionsWhole`, for a client that asks to resume: a refusal is counted. */
-  admitResume(server: Server): boolean {
-    const isWhole = this.areSessionsWhole(server);
+  admitResume(server: Server, canResume = true): boolean {
+    const isWhole = canResume && this.areSessionsWhole(server);
     if (!isWhole) this.parts.counters.recoveries.inc({ result: "migrating" });
     return isWhole;
   }

@@ -5,7 +5,7 @@ import { invalid } from "../base/option-checks";
 import { within } from "../base/promises";
 import type { Warnings } from "../base/warnings";
 import type { AdapterConstructor } from "../options/adapter";
-import { observeAdapter } from "./internals";
+import { isWarren, observeAdapter } from "./internals";
 
 export interface OldAdapterParts {
   warnings: Pick<Warnings, "insist">;
@@ -22,6 +22,8 @@ export class OldAdapter {
   readonly adapter: Adapter;
   /** Whether `arrived` is ever called. */
   readonly isObserved: boolean;
+  /** Warren replays only where it is the namespace's own adapter. Here it would admit a session and send nothing. */
+  readonly canResume: boolean;
   /** An adapter passes a caller's set of rooms on as it is, and makes a new one for what it receives. */
   readonly #ownCalls = new WeakSet<ReadonlySet<string>>();
   #closed: Promise<unknown> | undefined;
@@ -36,6 +38,7 @@ export class OldAdapter {
       throw invalid("migrateFrom", "what the old adapter's createAdapter() returns, but it built no Socket.IO adapter");
     }
     this.adapter = built as Adapter;
+    this.canResume = !isWarren(this.adapter);
     this.isObserved = observeAdapter(this.adapter, namespace, (rooms) => {
       if (!rooms || !this.#ownCalls.has(rooms)) parts.arrived();
     });

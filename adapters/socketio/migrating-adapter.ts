@@ -21,7 +21,8 @@ async function both(old: unknown, own: unknown): Promise<void> {
 /** The adapter of one namespace on a worker that has `migrateFrom`. */
 export function createMigratingAdapter(nsp: Namespace, parts: AdapterParts, migration: Migration): NamespaceAdapter {
   const old = migration.open(nsp);
-  if (old.adapter instanceof NamespaceAdapter) throw invalid("migrateFrom", "an adapter other than Warren's");
+  if (old.adapter instanceof NamespaceAdapter)
+    throw invalid("migrateFrom", "another adapter, or another release of Warren");
   const Class = migration.sendVia === "old" ? SendingViaOld : ListeningOnBoth;
   return new Class(nsp, parts, migration, old);
 }
@@ -122,6 +123,7 @@ class SendingViaOld extends ListeningOnBoth {
   }
 
   override async restoreSession(pid: string, offset: string): Promise<Session> {
-    return this.migration.admitResume(this.nsp.server) ? this.old.adapter.restoreSession(pid, offset) : NO_SESSION;
+    const isAdmitted = this.migration.admitResume(this.nsp.server, this.old.canResume);
+    return isAdmitted ? this.old.adapter.restoreSession(pid, offset) : NO_SESSION;
   }
 }

@@ -31,7 +31,7 @@ describe("the options", () => {
     cluster().defer(() => warren.close());
     for (const [migrateFrom, message] of [
       [createRedisAdapter, /what the old adapter's createAdapter\(\) returns/],
-      [warren, /an adapter other than Warren's/],
+      [warren, /another adapter, or another release of Warren/],
     ] as any) {
       const adapter = createAdapter({ bus: createMemoryBus(), migrateFrom });
       cluster().defer(() => adapter.close());
