@@ -8,7 +8,7 @@ export { attachPresence, type PresenceOptions } from "./presence/attach-presence
 export { createPresence, type Presence, type PresentSocket } from "./presence/store";
 export type * from "./protocol/client-events";
 export type { GapReason } from "./protocol/gap";
-export type { MigrationReport, WorkerReport } from "./protocol/heartbeat";
+export type { MigrationReport, Stranger, WorkerReport } from "./protocol/heartbeat";
 export { parseJsonEvents, type JsonEvent } from "./protocol/json-event";
 export { DEFAULT_LIMITS, type Limits } from "./protocol/limits";
 export type { LogFault } from "./protocol/notice";

@@ -15,7 +15,7 @@ const MAX_CHECKS = 60;
 const MAX_AWAITED = 10_000;
 
 /**
- * Decides when a process that has just connected knows every worker. Those that answer its hello name the ones that
+ * Decides when a process that has just connected knows every worker. Those that answer its poll name the ones that
  * they know, so a frozen worker is waited for, and a dead one is ruled out by asking the broker for its queue.
  */
 export class Census {

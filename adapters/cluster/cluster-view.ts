@@ -11,12 +11,13 @@ import { Heartbeat } from "./heartbeat";
 import { InterestTable } from "./interest/interest-table";
 import { Markers } from "./markers";
 import { Membership } from "./membership";
+import { Strangers } from "./strangers";
 
 export interface ViewParts {
   id: string;
   sender: Pick<Sender, "send" | "post" | "probe">;
   router: Pick<Router, "keyToBind">;
-  warnings: Pick<Warnings, "once">;
+  warnings: Pick<Warnings, "once" | "insist">;
   /** Whether this process follows the workers' topics. If not, it sends by keys alone. */
   followsTopics: boolean;
   /** The process's queue has lost its bindings, and must be made anew. */
@@ -35,21 +36,18 @@ export interface ViewEvents {
   tick: [];
   /** Every live worker has had time to report, since the connections came up. */
   greeted: [];
-  /** A worker that goes by keys alone, and has been running unknown to this process. */
+  /** A worker in a cell, which has been running unknown to this process. */
   overlooked: [worker: string];
 }
-
-const ADDRESSED_BATCHES = 2;
 
 /** What one process knows of the cluster: which workers there are, what each wants, and whether to rely on that. */
 export class ClusterView extends EventEmitter<ViewEvents> {
   readonly membership = new Membership();
   readonly table: InterestTable;
   readonly heartbeat: Heartbeat;
+  readonly strangers: Strangers;
   readonly #census: Census;
   readonly #markers: Markers;
-  /** Workers that announce no topics: those of an earlier release, and those in cells. */
-  readonly #keyedWorkers = new Set<string>();
   /** It stays set, since a cell whose link is down sends no heartbeats, and its events wait at the broker. */
   #hasSeenCell = false;
   #isConnected = false;
@@ -64,6 +62,7 @@ export class ClusterView extends EventEmitter<ViewEvents> {
     const send = (to: string, message: InterestMessage): void => {
       if (this.#isConnected) parts.sender.send([workerKey(to)], encodeInterest(message), ignore);
     };
+    this.strangers = new Strangers(parts.warnings);
     this.table = new InterestTable({ ...parts, send });
     this.#markers = new Markers((number) => {
       if (this.#isConnected) parts.sender.post(workerKey(id), encodeInterest({ type: "marker", from: id, number }));
@@ -86,7 +85,6 @@ export class ClusterView extends EventEmitter<ViewEvents> {
       isInformed: () => [...this.table.peers.values()].every(({ applied }) => applied > 0),
     });
     membership.on("left", (other) => {
-      this.#keyedWorkers.delete(other);
       this.table.remove(other);
       this.#census.check();
     });
@@ -110,9 +108,7 @@ export class ClusterView extends EventEmitter<ViewEvents> {
   get canAddress(): boolean {
     const { table, parts } = this;
     const isKnown = this.#census.isComplete && !this.heartbeat.isSilent && (table.peers.size > 0 || !!parts.worker);
-    return (
-      parts.followsTopics && isKnown && this.#keyedWorkers.size === 0 && !this.#hasSeenCell && !table.hasDisagreement
-    );
+    return parts.followsTopics && isKnown && !this.#hasSeenCell && !table.hasDisagreement;
   }
 
   /** Resolves once every worker is known. */
@@ -165,9 +161,8 @@ export class ClusterView extends EventEmitter<ViewEvents> {
   #hearPeer(message: ReportMessage, isNews: boolean): void {
     const { change, worker } = message;
     if (!this.membership.has(worker.id)) return;
-    if (worker.cell !== "") this.#hasSeenCell = true;
-    if (typeof change !== "number" || !this.membership.canRead(worker.id, "batch", ADDRESSED_BATCHES)) {
-      this.#keyedWorkers.add(worker.id);
+    if (typeof change !== "number") {
+      this.#hasSeenCell = true;
       if (isNews && worker.state !== "starting") this.emit("overlooked", worker.id);
     } else if (this.parts.followsTopics) {
       this.table.heard(worker.id, change);
@@ -177,7 +172,8 @@ export class ClusterView extends EventEmitter<ViewEvents> {
 
   #report(worker: NonNullable<ViewParts["worker"]>, isAnswer: boolean): Omit<ReportMessage, "type" | "hello"> {
     const ids = isAnswer ? this.membership.members.map(({ id }) => id) : undefined;
-    const members = ids && { ids, complete: this.#census.isComplete };
+    // A newcomer that is told of all the workers waits for no other answer, such as that of another version.
+    const members = ids && { ids, complete: this.#census.isComplete && !this.strangers.hasWorkers };
     return { worker: worker.report(), change: worker.lastChange(), busy: this.#busy, members };
   }
 
@@ -189,6 +185,7 @@ export class ClusterView extends EventEmitter<ViewEvents> {
       for (const { id } of this.membership.suspects) this.heartbeat.probe(id, () => this.membership.foundGone(id));
       if (!this.#census.isComplete) this.#census.probeAwaited();
       this.#markers.sendAgain();
+      this.strangers.age();
     }
     this.emit("tick");
   }

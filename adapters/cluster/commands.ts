@@ -38,7 +38,7 @@ export function handleCommand(parts: CommandParts, record: WireRecord, sender: s
   const command = decodeCommand(record);
   const local = parts.namespaces.get(record.namespace);
   const sockets = (): readonly Socket[] => local?.recipients(record) ?? [];
-  const request = "question" in command ? command.question : undefined;
+  const request = "request" in command ? command.request : undefined;
   const reply: Reply = {
     ack: (value) => parts.producer.sendTo(sender, { type: "ack", id: request!.id, value }),
     answer: (value) => parts.producer.sendTo(sender, { type: "answer", id: request!.id, value }),
@@ -61,10 +61,12 @@ export function handleCommand(parts: CommandParts, record: WireRecord, sender: s
       return void (local && EventEmitter.prototype.emit.apply(local.nsp, args as [string]));
     }
     case "fetch":
-      if (command.answerOnly) return reply.answer();
-      if (command.roomsOnly) return listRooms([...local!.nsp.adapter.rooms.keys()], reply);
       // A list has no order to keep, so it leaves out nobody.
       return describeSockets(local!.recipients({ ...record, only: undefined }), reply);
+    case "listRooms":
+      return listRooms([...local!.nsp.adapter.rooms.keys()], reply);
+    case "barrier":
+      return reply.answer();
     case "emitWithAck":
       return emitWithAck(local!, record, command, reply);
     case "answer":
@@ -117,7 +119,7 @@ function describeSockets(sockets: readonly Socket[], reply: Reply): void {
 
 function listRooms(rooms: readonly string[], reply: Reply): void {
   for (let from = 0; from < rooms.length; from += ROOMS_PER_MESSAGE) {
-    if (!reply.ack([{ rooms: rooms.slice(from, from + ROOMS_PER_MESSAGE) }])) return;
+    if (!reply.ack(rooms.slice(from, from + ROOMS_PER_MESSAGE))) return;
   }
   reply.answer();
 }

@@ -24,8 +24,8 @@ export interface HeartbeatParts {
 }
 
 const INTERVAL_MS = 1000;
-/** Peers get this long to answer a hello, counted from when the process hears it itself. */
-const HELLO_ANSWER_MS = 200;
+/** Peers get this long to answer a poll, counted from when the process hears it itself. */
+const POLL_ANSWER_MS = 200;
 /** Changes and answers are sent ahead of the next heartbeat, but no more often than this. */
 const CHANGE_DELAY_MS = 100;
 /** A process hears its own heartbeats. If this many are confirmed and nothing at all arrives, its queue is unbound. */
@@ -68,8 +68,9 @@ export class Heartbeat {
     const asks = !this.#knowsPeers || !this.parts.worker;
     this.#unheardBeats = this.#overdueBeats = 0;
     clearTimeout(this.#greetingTimer);
-    this.#greetingMs = asks ? HELLO_ANSWER_MS : INTERVAL_MS + HELLO_ANSWER_MS;
+    this.#greetingMs = asks ? POLL_ANSWER_MS : INTERVAL_MS + POLL_ANSWER_MS;
     this.#send(asks);
+    if (asks && this.parts.worker && this.#canSend) this.#publish({ type: "poll", id: this.parts.id });
   }
 
   changed(): void {
@@ -86,7 +87,7 @@ export class Heartbeat {
     membership.hear(message);
     if (message.type === "goodbye") return;
     if ((message.type === "poll" ? message.id : message.worker.id) === id) this.#hearItself();
-    else if (worker && (message.type === "poll" || message.hello)) this.#answer();
+    else if (worker && message.type === "poll") this.#answer();
   }
 
   /** Calls `gone` if the broker has no queue for this process or worker. */
@@ -104,6 +105,10 @@ export class Heartbeat {
     clearTimeout(this.#greetingTimer);
     const goodbye = encodeHeartbeat({ type: "goodbye", id });
     if (worker) await new Promise((sent) => sender.send([HEARTBEAT_KEY], goodbye, sent));
+  }
+
+  get #canSend(): boolean {
+    return !this.#stopped && this.parts.isConnected();
   }
 
   #hearItself(): void {
@@ -161,14 +166,17 @@ export class Heartbeat {
   }
 
   #send(hello: boolean, confirmed?: () => void): void {
-    const { id, worker, sender } = this.parts;
+    const { id, worker } = this.parts;
     clearTimeout(this.#changeTimer);
     this.#changeTimer = undefined;
-    if (this.#stopped || !this.parts.isConnected()) return;
+    if (!this.#canSend) return;
     const report = worker?.report(this.#owesAnswer);
     if (this.#owesAnswer) this.#answeredAt = performance.now();
     this.#owesAnswer = false;
-    const message = encodeHeartbeat(report ? { type: "report", ...report, hello } : { type: "poll", id });
-    sender.send([HEARTBEAT_KEY], message, (outcome) => wasRouted(outcome) && confirmed?.());
+    this.#publish(report ? { type: "report", ...report, hello } : { type: "poll", id }, confirmed);
+  }
+
+  #publish(message: HeartbeatMessage, confirmed?: () => void): void {
+    this.parts.sender.send([HEARTBEAT_KEY], encodeHeartbeat(message), (outcome) => wasRouted(outcome) && confirmed?.());
   }
 }

@@ -1,10 +1,8 @@
 import { markUsed } from "../base/collections";
 import type { Log, LogName } from "../protocol/log-entry";
 import { encodeNotice, NOTICE_KEY, type Holes, type LogFault, type Notice } from "../protocol/notice";
-import { Flag, type WireRecord } from "../protocol/record";
 import { EVERYONE } from "../routing/keys";
-import { CLUSTER_PARTITIONS, isIdLog, partitionOf, type SharedLog } from "../routing/partitions";
-import type { Router } from "../routing/router";
+import { CLUSTER_PARTITIONS, partitionOf, type SharedLog } from "../routing/partitions";
 import { wasRouted, type Sender } from "../transport/broker";
 import type { ClusterView } from "./cluster-view";
 
@@ -16,7 +14,6 @@ export interface LogFaultsParts {
   marksForOthers: boolean;
   log: Pick<Log, "partitions" | "fault">;
   sender: Pick<Sender, "send">;
-  router: Pick<Router, "keysToSend">;
   view: Pick<ClusterView, "membership" | "isConnected" | "on">;
 }
 
@@ -25,8 +22,6 @@ const NOTICE_INTERVAL_MS = 100;
 /** A fault is repeated each second while it lasts. */
 const FAULT_KEPT_MS = 5000;
 const MAX_FAULTS = 1000;
-/** The version of the log's format that has id logs, and holes that stand for a worker's sessions. */
-const NARROW_HOLES = 2;
 const EVERY_PARTITION = Array.from({ length: CLUSTER_PARTITIONS }, (_, partition) => partition);
 
 /**
@@ -79,7 +74,7 @@ export class LogFaults {
 
   /** This worker could not save a session, or something for one socket alone. */
   sessionsLost(partition: number): void {
-    this.parts.log.partitions[partition]!.noteHoles(this.#isNarrow ? [this.parts.id] : [this.parts.id, EVERYONE]);
+    this.parts.log.partitions[partition]!.noteHoles([this.parts.id]);
   }
 
   hear({ from, holes, fault }: Notice): void {
@@ -88,22 +83,11 @@ export class LogFaults {
     if (holes && this.parts.marksForOthers && from !== this.parts.id) this.note(holes);
   }
 
-  /** For the records of a batch that says only that its append failed. */
-  hearUnlogged(records: readonly WireRecord[]): void {
-    const logs = new Set<SharedLog>();
-    for (const { flags, key, rooms, copies } of records) {
-      // Only a sender that has its own notices addresses a record.
-      if (flags & Flag.Transient || copies) continue;
-      for (const log of rooms.length > 1 ? [key, ...this.parts.router.keysToSend(rooms)] : [key]) logs.add(log);
-    }
-    this.note({ logs: [...logs] });
-  }
-
   /** Has them marked, and keeps resumes from crossing them meanwhile. */
   note({ logs, partitions }: Holes): void {
     const { log } = this.parts;
     const now = performance.now();
-    const isWide = logs.includes(EVERYONE) || (logs.some(isIdLog) && !this.#isNarrow);
+    const isWide = logs.includes(EVERYONE);
     log.partitions.forEach((store, partition) => {
       const names = logs.filter((each) => each !== EVERYONE && partitionOf(each, log.partitions.length) === partition);
       if (isWide && (partitions?.includes(partition) ?? true)) names.push(EVERYONE);
@@ -134,10 +118,6 @@ export class LogFaults {
         told();
       });
     });
-  }
-
-  get #isNarrow(): boolean {
-    return this.parts.view.membership.allRead("log", NARROW_HOLES);
   }
 
   #add({ logs, partitions = EVERY_PARTITION }: Holes): void {

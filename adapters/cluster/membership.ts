@@ -1,6 +1,5 @@
 import { EventEmitter } from "node:events";
 import type { HeartbeatMessage, ReportMessage, WorkerReport } from "../protocol/heartbeat";
-import type { Format } from "../protocol/versions";
 import { EVERYONE, KEY_COUNT, keyNamed, nameOfKey, type Key } from "../routing/keys";
 
 /** Counted in calls of `age`, not by the clock, so that a process that was paused does not take all others for dead. */
@@ -71,16 +70,6 @@ export class Membership extends EventEmitter<MembershipEvents> {
   /** Whether the worker has gone quiet, as one does in the seconds between being killed and being taken for dead. */
   isOverdue(worker: string): boolean {
     return (this.#members.get(worker)?.missedBeats ?? Infinity) > MISSED_BEATS_TO_BE_OVERDUE;
-  }
-
-  /** Whether a version of a format may be sent to a worker. Every release reads version 1. */
-  canRead(worker: string, format: Format, version: number): boolean {
-    const versions = this.#members.get(worker)?.heartbeat.reads?.[format];
-    return version === 1 || (Array.isArray(versions) && versions.includes(version));
-  }
-
-  allRead(format: Format, version: number): boolean {
-    return [...this.#members.keys()].every((worker) => this.canRead(worker, format, version));
   }
 
   hear(heartbeat: HeartbeatMessage): void {

@@ -64,7 +64,7 @@ export class Requests {
   fetchSockets(target: Target, timeoutMs: number | undefined): Promise<unknown[]> {
     return new Promise((resolve, reject) => {
       const sockets: unknown[] = [];
-      this.#send(target, timeoutMs || DEFAULT_TIMEOUT_MS, (question) => ({ type: "fetch", question }), {
+      this.#send(target, timeoutMs || DEFAULT_TIMEOUT_MS, (request) => ({ type: "fetch", request }), {
         acked: (some) => sockets.push(...(some as unknown[])),
         complete: () => resolve(sockets),
         failed: reject,
@@ -72,15 +72,12 @@ export class Requests {
     });
   }
 
-  /** The rooms of a namespace on all other workers. It is asked as a `fetch`, so that every release can answer. */
+  /** The rooms of a namespace on all other workers. */
   allRooms(namespace: string): Promise<Set<string>> {
     return new Promise((resolve, reject) => {
       const all = new Set<string>();
-      const command = (question: RequestRef): Command => ({ type: "fetch", question, roomsOnly: true });
-      this.#send(wholeNamespace(namespace), DEFAULT_TIMEOUT_MS, command, {
-        acked: (items) => {
-          for (const { rooms } of items as { rooms: string[] }[]) for (const room of rooms) all.add(room);
-        },
+      this.#send(wholeNamespace(namespace), DEFAULT_TIMEOUT_MS, (request) => ({ type: "listRooms", request }), {
+        acked: (rooms) => (rooms as string[]).forEach((room) => all.add(room)),
         complete: () => resolve(all),
         failed: reject,
       });
@@ -91,7 +88,7 @@ export class Requests {
   barrier(target: Target): Promise<void> {
     return new Promise((resolve, reject) => {
       const late = `A worker did not answer within ${BARRIER_TIMEOUT_MS} ms. It will still carry out the change`;
-      this.#send(target, BARRIER_TIMEOUT_MS, (question) => ({ type: "fetch", question, answerOnly: true }), {
+      this.#send(target, BARRIER_TIMEOUT_MS, (request) => ({ type: "barrier", request }), {
         complete: resolve,
         failed: (cause) =>
           reject(cause instanceof WarrenError ? cause : new WarrenError("WORKER_TIMEOUT", late, { cause })),
@@ -101,7 +98,7 @@ export class Requests {
 
   serverSideEmit(target: Target, data: unknown[], callback: (error: Error | null, answers: unknown[]) => void): void {
     const answers: unknown[] = [];
-    this.#send(target, DEFAULT_TIMEOUT_MS, (question) => ({ type: "serverEmit", data, question }), {
+    this.#send(target, DEFAULT_TIMEOUT_MS, (request) => ({ type: "serverEmit", data, request }), {
       answered: (answer) => answer && answers.push(answer[0]),
       complete: () => queueMicrotask(() => callback(null, answers)),
       failed: (error) => queueMicrotask(() => callback(error, answers)),
@@ -118,7 +115,7 @@ export class Requests {
   ): void {
     let clients = 0;
     let acks = 0;
-    this.#send(target, timeoutMs, (question) => ({ type: "emitWithAck", payload, timeoutMs, question }), {
+    this.#send(target, timeoutMs, (request) => ({ type: "emitWithAck", payload, timeoutMs, request }), {
       answered: (answer) => (clients += Number(answer?.[0] ?? 0)),
       acked: (value) => {
         acks++;

@@ -17,6 +17,7 @@ import type { Placement } from "../protocol/log-header";
 import { decodeNotice, NOTICE_KEY, type Notice } from "../protocol/notice";
 import { jsonPayload } from "../protocol/payload";
 import { Flag, type WireRecord } from "../protocol/record";
+import { OtherVersion } from "../protocol/versions";
 import { EVERYONE, keyNamed, nameOfKey } from "../routing/keys";
 import { workerKey, type Inbox } from "../transport/broker";
 import type { Status } from "../transport/status";
@@ -30,7 +31,7 @@ export interface ConsumerParts {
   id: string;
   /** These two are absent without the replay log. */
   follower: Pick<LogFollower, "accept" | "heal" | "close"> | undefined;
-  notices: { hear(notice: Notice): void; hearUnlogged(records: readonly WireRecord[]): void } | undefined;
+  notices: { hear(notice: Notice): void } | undefined;
   namespaces: ReadonlyMap<string, Pick<LocalNamespace, "recipients">>;
   bindings: Pick<BindingTable, "attach" | "detach" | "whenBound" | "close">;
   interest: Pick<LocalInterest, "keyOf" | "holdingOf">;
@@ -38,7 +39,7 @@ export interface ConsumerParts {
   announcer: Pick<Announcer, "whenAnnounced" | "requestSync" | "outageEnded"> | undefined;
   joins: RecentJoins | undefined;
   dispatcher: Pick<Dispatcher, "push" | "reject">;
-  view: Pick<ClusterView, "heartbeat" | "table" | "hear" | "receive" | "followsTopics">;
+  view: Pick<ClusterView, "heartbeat" | "strangers" | "table" | "hear" | "receive" | "followsTopics">;
   counters: Pick<Counters, "messages" | "dropped" | "holds">;
   gaps: Pick<GapReporter, "toAll" | "toRooms" | "to">;
   warnings: Pick<Warnings, "insist">;
@@ -183,18 +184,17 @@ export class Consumer {
       this.parts.counters.messages.inc();
       this.#admit({ records: this.#readJson(message, routingKey), done });
     } catch (error) {
+      if (error instanceof OtherVersion) this.parts.view.strangers.hear(error);
       this.parts.dispatcher.reject(error);
       done();
     }
   }
 
   #receiveBatch(message: Buffer, done: () => void): void {
-    const { id, notices, counters } = this.parts;
+    const { id, counters } = this.parts;
     const batch = decodeBatch(message, id);
     const { records, sender, emittedAt, logHeader } = batch;
     if (records.length > 0 || batch.catchUp === 0) counters.messages.inc();
-    // An earlier release sends no notice of the holes that it leaves, and none crosses from another cell.
-    if (logHeader === "failed" && sender !== id) notices?.hearUnlogged(records);
     if (this.#gate && sender !== id) this.#gate.accept(batch, logHeader, done);
     else this.#admit({ records, sender, emittedAt, done }, logHeader);
   }

@@ -12,6 +12,7 @@ export { JSON_EVENT_SCHEMA, NAMESPACE_PATTERN, RESERVED_EVENTS } from "../protoc
 export { spanAt } from "../protocol/json-spans";
 export { checkJson, jsonText, parseJsonText } from "../protocol/json-text";
 export * from "../protocol/limits";
+export { WIRE_VERSION } from "../protocol/versions";
 export { parseRedisUrl, REDIS_URL_FORMS, usesTls } from "../redis/address";
 export { keyInSocketId, withKey } from "../routing/partitions";
 export { tenantBeforeSlash } from "../routing/router";

@@ -13,9 +13,9 @@ export interface FeedSettings {
 
 const POLL_INTERVAL_MS = 100;
 const MAX_QUESTIONS_PER_POLL = 500;
-/** A round of counts takes at most this many polls, far less than the hour after which Redis forgets a watch. */
+/** A round of renewals takes at most this many polls, far less than the hour after which Redis forgets a watch. */
 const POLLS_PER_ROUND = 3000;
-const MIN_COUNTS_PER_POLL = 5;
+const MIN_RENEWALS_PER_POLL = 5;
 /** After Redis has lost data or been away, the other workers have written their users again within this time. */
 const REWRITE_MS = 5000;
 const WATCHER_ID_BYTES = 9;
@@ -145,20 +145,18 @@ export class MemberFeed {
     }
     for (const room of this.#toUnwatch) if (ask(`-${room}`)) this.#toUnwatch.delete(room);
     if (this.#round.length === 0) this.#round = [...this.#rooms.keys()];
-    const counted = this.#round.splice(-Math.max(MIN_COUNTS_PER_POLL, Math.ceil(this.size / POLLS_PER_ROUND)));
-    for (const room of counted) if (this.#rooms.has(room) && !this.#stale.has(room)) questions.push(`=${room}`);
+    const renewed = this.#round.splice(-Math.max(MIN_RENEWALS_PER_POLL, Math.ceil(this.size / POLLS_PER_ROUND)));
+    for (const room of renewed) if (this.#rooms.has(room) && !this.#stale.has(room)) questions.push(`=${room}`);
     return questions;
   }
 
   /** Returns whether Redis has more changes. */
-  #apply([states, lists, counts, hasMore]: PollReply): boolean {
+  #apply([states, lists, hasMore]: PollReply): boolean {
     if (this.#hasFailed) this.#noLeavesBefore = performance.now() + Math.max(REWRITE_MS, this.settings.graceMs);
     this.#hasFailed = false;
     for (const state of states) if (!this.#stale.has(state[0])) this.#update(state);
     for (const [room, all] of lists) this.#replace(room, all);
     for (const [room] of states) if ((this.#rooms.get(room)?.present ?? 0) > this.settings.maxUsers) this.#refuse(room);
-    // A worker or gateway of a release without presence events changes a room and tells no watcher.
-    for (const [room, users] of counts) if (this.#rooms.get(room)?.present !== users) this.#markStale(room);
     return hasMore === 1;
   }
 
@@ -197,10 +195,6 @@ export class MemberFeed {
   #drop(room: string): void {
     for (const rooms of [this.#rooms, this.#stale, this.#withLeaving, this.#idle]) rooms.delete(room);
     this.#toUnwatch.add(room);
-  }
-
-  #markStale(room: string): void {
-    if (this.#rooms.has(room)) this.#stale.add(room);
   }
 
   /** Changes may have been lost, with an answer or with Redis's data. A new watcher lists every room again. */

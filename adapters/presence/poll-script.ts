@@ -7,13 +7,12 @@ import { SHARED } from "./scripts";
  *     *room            watch the room, and list it
  *     -room            stop watching it
  *     ?room \n user    look at a user whose grace is over
- *     =room            count its users, and keep watching
+ *     =room            keep watching it
  *
  * Returns nil if Redis does not have the poll before, and so may have lost changes. Otherwise, all as of one moment:
  *
  *     states   { room, user, info, ms } for each user who has changed or was asked about
  *     lists    { room, its states }, with no states for a room that is too large. A room that is left out must be asked again
- *     counts   { room, users }, unless changes are left
  *     1 if changes are left
  *
  * `ms` is -1 for a user who is there, what is left of the grace for one who has just gone, and otherwise 0.
@@ -71,7 +70,7 @@ local function list(room)
   return states
 end
 
-local states, lists, counts, listed = {}, {}, {}, 0
+local states, lists, listed = {}, {}, 0
 local function look(change)
   states[#states + 1] = stateOf(string.match(change, "^([^\n]*)\n(.*)$"))
 end
@@ -88,7 +87,6 @@ for i = 6, #ARGV do
     redis.call("HDEL", prefix .. "watchers:" .. subject, watcher)
   elseif op == "=" then
     watch(subject)
-    if hasMore == 0 then counts[#counts + 1] = { subject, countOf(subject) } end
   elseif countOf(subject) > maxUsers then
     lists[#lists + 1] = { subject }
   elseif listed < LISTED_PER_POLL then
@@ -97,14 +95,9 @@ for i = 6, #ARGV do
     listed = listed + 1 + #lists[#lists][2]
   end
 end
-return { states, lists, counts, hasMore }
+return { states, lists, hasMore }
 `;
 
 export type UserState = [room: string, user: string, info: string, graceLeftMs: number];
 
-export type PollReply = [
-  states: UserState[],
-  lists: [room: string, states?: UserState[]][],
-  counts: [room: string, users: number][],
-  hasMore: 0 | 1,
-];
+export type PollReply = [states: UserState[], lists: [room: string, states?: UserState[]][], hasMore: 0 | 1];

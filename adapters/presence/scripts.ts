@@ -140,8 +140,6 @@ for i = 6, #ARGV do
     end
   end
 end
--- A sweep removes it, but not one by a release that knows no infos. So it also ends after a day.
-redis.call("EXPIRE", infos, 86400)
 return 1
 `;
 

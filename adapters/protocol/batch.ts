@@ -5,7 +5,7 @@ import { EVERYONE, KEY_COUNT } from "../routing/keys";
 import { bytesOfMarks, distance, findMarks, hasMarks, readMark, writeMarks } from "./log-header";
 import type { LogHeader, Placement, SentMark } from "./log-header";
 import { decodeRecord, endOfRecord, Flag, type WireRecord } from "./record";
-import { checkVersion } from "./versions";
+import { checkWireVersion, WIRE_VERSION } from "./versions";
 
 export interface BatchHeader {
   readonly sender: string;
@@ -45,11 +45,12 @@ export interface Batch extends Omit<BatchHeader, "logHeader"> {
 }
 
 /*
- * 0xf7 | version u8 | checksum u32 | logging u8 | sender 6 bytes | sequence u48 | emittedAt u48 | [epoch f64 | position f64]
+ * 0xf7 | version u8 | checksum u32 | addressed u8 | logging u8 | sender 6 bytes | sequence u48 | emittedAt u48
+ * | [epoch f64 | position f64]
  *
- * Version 1 is routed by keys, and its records' numbers follow one by one. It goes on:
+ * In a batch that is routed by keys, the records' numbers follow one by one. It goes on:
  *   [for each of the 257 keys, how far its head lies before the position, u32] | records
- * Version 2 is addressed to workers. It goes on:
+ * A batch that is addressed to workers goes on:
  *   catchUp u32 | count u16 | for each receiver: id 6 bytes, applied u32, how far `previous` lies before the position u32
  *   | for each record: its number less `sequence` u32, how many workers it goes to u8, record
  *
@@ -59,11 +60,11 @@ export interface Batch extends Omit<BatchHeader, "logHeader"> {
  * pass bodies on unread, and one damaged body would disconnect every client that got it.
  */
 const MAGIC = 0xf7;
-const BY_KEYS = 1;
-const ADDRESSED = 2;
-const AT = { checksum: 2, logging: 6, sender: 7, sequence: 13, emittedAt: 19, epoch: 25, position: 33 };
-const HEADER_BYTES = 25;
-const LOGGED_HEADER_BYTES = 41;
+const BY_KEYS = 0;
+const ADDRESSED = 1;
+const AT = { checksum: 2, addressed: 6, logging: 7, sender: 8, sequence: 14, emittedAt: 20, epoch: 26, position: 34 };
+const HEADER_BYTES = 26;
+const LOGGED_HEADER_BYTES = 42;
 const HEADS_BYTES = KEY_COUNT * 4;
 /** `catchUp` and `count`. */
 const ADDRESSED_HEADER_BYTES = 6;
@@ -119,7 +120,7 @@ export function encodeAddressedBatch(header: AddressedHeader, records: readonly 
 }
 
 const bytesOf = (records: readonly Buffer[]): number => records.reduce((sum, { length }) => sum + length, 0);
-const checksumOf = (message: Buffer): number => fingerprint32(message.subarray(AT.logging));
+const checksumOf = (message: Buffer): number => fingerprint32(message.subarray(AT.addressed));
 
 /** The log header of a batch that was logged on a single Redis. */
 const singleOf = ({ logHeader }: BatchHeader): LogHeader | undefined =>
@@ -130,10 +131,11 @@ function bytesOfHeader({ logHeader }: BatchHeader): number {
   return typeof logHeader === "object" ? LOGGED_HEADER_BYTES : HEADER_BYTES;
 }
 
-function start(version: number, { sender, sequence, emittedAt, logHeader }: BatchHeader, bytes: number): Buffer {
+function start(addressed: number, { sender, sequence, emittedAt, logHeader }: BatchHeader, bytes: number): Buffer {
   const message = Buffer.allocUnsafe(bytes);
   message[0] = MAGIC;
-  message[1] = version;
+  message[1] = WIRE_VERSION;
+  message[AT.addressed] = addressed;
   message.write(sender, AT.sender, "hex");
   message.writeUIntLE(sequence, AT.sequence, 6);
   message.writeUIntLE(emittedAt, AT.emittedAt, 6);
@@ -157,8 +159,8 @@ function seal(message: Buffer): Buffer {
 
 /** Reads a whole batch as the worker `reader` sees it, or throws: no record of a damaged one is delivered. */
 export function decodeBatch(message: Buffer, reader = ""): Batch {
-  if (message.length > 1) checkVersion("batch", message[1]);
-  const isAddressed = message[1] === ADDRESSED;
+  checkWireVersion(message[1]);
+  const isAddressed = message[AT.addressed] === ADDRESSED;
   const logging: Logging = message[AT.logging] ?? Logging.Off;
   const isLogged = logging === Logging.Done;
   const hasUnlogged = logging === Logging.MarkedInPart;

@@ -3,25 +3,27 @@ import { malformed, messageOf, WarrenError } from "../base/errors";
 import type { Topic } from "../routing/topics";
 import { decodePayload, encodePacket, joinParts, Kind, STANDARD_PARSER, type Payload } from "./payload";
 
-/** Names a request, so that its answers find their way back. Version 1 carries it in the field `question`. */
+/** Names a request, so that its answers find their way back. */
 export interface RequestRef {
   readonly id: number;
   /** Only workers of the requester's cell answer. */
   readonly cell: string;
 }
 
-/** What a sender asks of workers besides delivering events. The record's target says which sockets it means. */
+/**
+ * What a sender asks of workers besides delivering events. The record's target says which sockets it means. `join`, `leave`
+ * and `disconnect` are also stored in the replay log, so their fields must stay readable.
+ */
 export type Command =
-  /** `subscription` marks a publisher's `subscribe` or `unsubscribe`. A release that does not know it joins or leaves. */
+  /** `subscription` marks a publisher's `subscribe` or `unsubscribe`. */
   | { type: "join" | "leave"; rooms: string[]; subscription?: true }
   | { type: "disconnect"; close: boolean }
-  | { type: "serverEmit"; data: unknown[]; question?: RequestRef }
-  /**
-   * With `roomsOnly`, only each item's `rooms` is wanted, and with `answerOnly`, no item. A release that does not know
-   * these sends whole sockets.
-   */
-  | { type: "fetch"; question: RequestRef; roomsOnly?: true; answerOnly?: true }
-  | { type: "emitWithAck"; payload: Payload; timeoutMs: number; question: RequestRef }
+  | { type: "serverEmit"; data: unknown[]; request?: RequestRef }
+  | { type: "fetch"; request: RequestRef }
+  | { type: "listRooms"; request: RequestRef }
+  /** Asks only for an answer, which proves that the worker has carried out what its sender sent before. */
+  | { type: "barrier"; request: RequestRef }
+  | { type: "emitWithAck"; payload: Payload; timeoutMs: number; request: RequestRef }
   /** A worker's one answer to a request. It has no `value` when the worker lacks the namespace. */
   | { type: "answer"; id: number; value?: [unknown] }
   /** One client's acknowledgement of an `emitWithAck`. */

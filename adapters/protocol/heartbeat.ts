@@ -1,5 +1,5 @@
 import { malformed } from "../base/errors";
-import { checkVersion, READABLE_VERSIONS, type Format } from "./versions";
+import { checkWireVersion, WIRE_VERSION, type OtherWorker } from "./versions";
 
 /** What a worker tells its peers and the publishers about itself. */
 export interface WorkerReport {
@@ -28,6 +28,15 @@ export interface WorkerReport {
   hotTenants: { tenant: string; rate: number }[];
   /** Present while it has `migrateFrom`. */
   migration?: MigrationReport;
+  /** Present while it hears any. */
+  strangers?: Stranger[];
+}
+
+/** A process on the same exchange that has another version of the wire. */
+export interface Stranger {
+  version: number;
+  /** Its name, if it is a worker. */
+  worker?: string;
 }
 
 export type SendVia = "old" | "warren";
@@ -51,29 +60,31 @@ export interface MigrationReport {
 export interface ReportMessage {
   type: "report";
   worker: WorkerReport;
-  /** Asks every worker to report at once. */
+  /** Set in the report with which it greets the cluster. */
   hello: boolean;
-  /** Without it, the worker reads version 1 of each format. */
-  reads?: Partial<Record<Format, number[]>>;
-  /** The number of its last announced change. Absent from a worker that announces nothing, and goes by keys alone. */
+  /** The number of its last announced change. Absent from a worker in a cell, which announces nothing. */
   change?: number;
   /** The share of the last second in which its event loop was at work. */
   busy?: number;
-  /** In an answer to a hello: the workers that it knows, and whether it is sure that those are all. */
+  /** In an answer to a poll: the workers that it knows, and whether it is sure that those are all. */
   members?: { ids: string[]; complete: boolean };
 }
 
 export type HeartbeatMessage =
   | ReportMessage
   | { type: "goodbye"; id: string }
-  /** A publisher's `hello`. */
+  /** Asks every worker to report at once. */
   | { type: "poll"; id?: string };
 
 export const HEARTBEAT_KEY = "heartbeat";
-const VERSION = 1;
+/** A poll is the same in every version of the wire, so that a newcomer hears at once from workers of any version. */
+const POLL_VERSION = 1;
+const MAX_STRANGER_CHARACTERS = 100;
 
 export function encodeHeartbeat(heartbeat: HeartbeatMessage): Buffer {
-  return Buffer.from(JSON.stringify({ version: VERSION, reads: READABLE_VERSIONS, ...heartbeat }));
+  return Buffer.from(
+    JSON.stringify({ version: heartbeat.type === "poll" ? POLL_VERSION : WIRE_VERSION, ...heartbeat }),
+  );
 }
 
 export function decodeHeartbeat(message: Buffer): HeartbeatMessage {
@@ -83,11 +94,19 @@ export function decodeHeartbeat(message: Buffer): HeartbeatMessage {
   } catch {
     throw malformed("a heartbeat is not JSON");
   }
-  checkVersion("heartbeat", heartbeat?.version);
   if (heartbeat?.type === "poll") return heartbeat;
+  checkWireVersion(heartbeat?.version, senderOf(heartbeat));
   if (heartbeat?.type === "goodbye" && typeof heartbeat.id === "string") return heartbeat;
   if (heartbeat?.type === "report" && isReport(heartbeat.worker)) return heartbeat;
   throw malformed("a heartbeat has the wrong shape");
+}
+
+function senderOf(
+  heartbeat: { id?: unknown; worker?: { id?: unknown; name?: unknown } } | null,
+): OtherWorker | undefined {
+  const textOf = (value: unknown) => (typeof value === "string" ? value.slice(0, MAX_STRANGER_CHARACTERS) : undefined);
+  const id = textOf(heartbeat?.worker?.id ?? heartbeat?.id);
+  return id ? { id, name: textOf(heartbeat?.worker?.name) } : undefined;
 }
 
 function isReport(worker: Partial<WorkerReport> | null | undefined): boolean {
@@ -97,6 +116,7 @@ function isReport(worker: Partial<WorkerReport> | null | undefined): boolean {
     [worker.sockets, worker.away, worker.legacy].every((count) => typeof count === "number") &&
     Array.isArray(worker.keys) &&
     Array.isArray(worker.hotTenants) &&
+    Array.isArray(worker.strangers ?? []) &&
     typeof worker.keyRates === "object" &&
     worker.keyRates !== null
   );

@@ -1,7 +1,7 @@
 import { malformed } from "../base/errors";
 import type { Key } from "../routing/keys";
 import type { Topic } from "../routing/topics";
-import { checkVersion } from "./versions";
+import { checkWireVersion, WIRE_VERSION } from "./versions";
 
 /** A topic that a worker holds: the key that it lies under, the change that added it, and when that was called for. */
 export type HeldTopic = [topic: Topic, key: Key, change: number, since: number];
@@ -42,8 +42,7 @@ export const INTEREST_KEY = "interest";
 
 /* 0xf8 | version u8 | JSON. No UTF-8 text and no batch starts with 0xf8. */
 const MAGIC = 0xf8;
-const VERSION = 1;
-const HEADER = Buffer.from([MAGIC, VERSION]);
+const HEADER = Buffer.from([MAGIC, WIRE_VERSION]);
 
 type Check = (value: unknown) => boolean;
 const isNumber: Check = (value) => typeof value === "number";
@@ -82,7 +81,7 @@ export function encodeInterest(message: InterestMessage): Buffer {
 }
 
 export function decodeInterest(bytes: Buffer): InterestMessage {
-  checkVersion("interest", bytes[1]);
+  checkWireVersion(bytes[1]);
   let message: Record<string, unknown> | null;
   try {
     message = JSON.parse(bytes.toString("utf8", HEADER.length)) as typeof message;

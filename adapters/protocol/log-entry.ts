@@ -2,7 +2,7 @@ import type { SharedLog } from "../routing/partitions";
 import { SENDER_BYTES } from "./batch";
 import type { LogHeader } from "./log-header";
 import { decodeRecord, endOfRecord, type WireRecord } from "./record";
-import { checkVersion } from "./versions";
+import { checkStoredVersion } from "./versions";
 
 /** A shared log, or the private log of the session with this id. */
 export type LogName = SharedLog | string;
@@ -156,7 +156,7 @@ export class EntryEncoder {
 }
 
 export function decodeEntry(entry: Buffer, firstPosition: number, partition = 0, appendedAt = 0): LoggedRecord[] {
-  checkVersion("log", entry[0]);
+  checkStoredVersion("log entry", entry[0], WITH_SIBLINGS);
   const sender = entry.toString("hex", 1, 1 + SENDER_BYTES);
   const firstSequence = entry.readUIntLE(1 + SENDER_BYTES, 6);
   const records: LoggedRecord[] = [];

@@ -1,6 +1,6 @@
 import { malformed } from "../base/errors";
 import { CLUSTER_PARTITIONS, SHARED_LOGS, type SharedLog } from "../routing/partitions";
-import { checkVersion } from "./versions";
+import { checkWireVersion, WIRE_VERSION } from "./versions";
 
 /** A process that cannot use the replay log. */
 export interface LogFault {
@@ -26,9 +26,9 @@ export interface Notice {
 }
 
 export const NOTICE_KEY = "notice";
-const VERSION = 1;
 
-export const encodeNotice = (notice: Notice): Buffer => Buffer.from(JSON.stringify({ version: VERSION, ...notice }));
+export const encodeNotice = (notice: Notice): Buffer =>
+  Buffer.from(JSON.stringify({ version: WIRE_VERSION, ...notice }));
 
 export function decodeNotice(message: Buffer): Notice {
   let notice: (Notice & { version?: unknown }) | null;
@@ -37,7 +37,7 @@ export function decodeNotice(message: Buffer): Notice {
   } catch {
     throw malformed("a notice is not JSON");
   }
-  checkVersion("notice", notice?.version);
+  checkWireVersion(notice?.version);
   const { from, holes, fault, emitting = [] } = notice!;
   const isValid =
     typeof from === "string" &&

@@ -1,8 +1,7 @@
 import { extended } from "../base/collections";
-import { EVERYONE } from "../routing/keys";
-import { isIdLog, type SharedLog } from "../routing/partitions";
+import type { SharedLog } from "../routing/partitions";
 import { ONLY_PARTITION, type Checkpoint } from "./checkpoint";
-import { checkVersion } from "./versions";
+import { checkStoredVersion } from "./versions";
 
 /** A time that a socket spent in a room. */
 export interface RoomInterval<Point = Checkpoint> {
@@ -44,47 +43,26 @@ export interface SavedSession extends SessionHead {
 }
 
 /*
- * A session is a hash. Version 1 has all of it as JSON in `state`, and knows one partition. It calls the intervals
- * `stays`, and a checkpoint's position and sequence `stamp` and `serial`. Version 2 has only the head in `state`, the
- * socket's data in `data`, and each interval in `room:<id>`, so that a change costs the same however many rooms there are.
+ * A session is a hash, with the head in `state`, the socket's data in `data`, and each interval in `room:<id>`, so that a
+ * change costs the same however many rooms there are.
+ *
+ * Version 1 is only read. It has all of the session as JSON in `state`, and knows one partition. It calls the intervals
+ * `stays`, and a checkpoint's position and sequence `stamp` and `serial`.
  */
-export const SESSION_IN_PARTS = 2;
+const VERSION = 2;
 const INTERVAL_FIELD = "room:";
 
-type StoredPoint = { stamp: number; worker: string; serial: number };
-type Whole = Omit<SessionHead<StoredPoint>, "partitions"> & {
+type FirstPoint = { stamp: number; worker: string; serial: number };
+type FirstVersion = Omit<SessionHead<FirstPoint>, "partitions"> & {
   version: 1;
   data: unknown;
-  stays: (Omit<RoomInterval<StoredPoint>, "id"> & { id?: undefined })[];
+  stays: Omit<RoomInterval<FirstPoint>, "id">[];
 };
-
-const NEVER: StoredPoint = { stamp: Number.MAX_SAFE_INTEGER, worker: "", serial: 0 };
-
-const toStored = ({ positions, worker, sequence }: Checkpoint) => ({ stamp: positions[0]!, worker, serial: sequence });
-const fromStored = ({ stamp, worker, serial }: StoredPoint) => ({ positions: [stamp], worker, sequence: serial });
-
-/** Version 1, as the names and values of its fields. */
-export function encodeWholeSession(head: SessionHead, data: unknown, intervals: RoomInterval[]): string[] {
-  const { sid, namespace, epoch, generation, worker } = head;
-  const stays = intervals.flatMap((each) => {
-    const stay = extended(each, { id: undefined, from: toStored(each.from), to: each.to && toStored(each.to) });
-    // An earlier release binds the key of each open stay. One that ends in the far future has it only read the log.
-    return isIdLog(each.key) && !each.to
-      ? [
-          { ...stay, key: EVERYONE },
-          { ...stay, to: NEVER },
-        ]
-      : stay;
-  });
-  const [since, savedAt] = [toStored(head.since), toStored(head.savedAt)];
-  const whole: Whole = { version: 1, sid, namespace, epoch, generation, worker, data, since, savedAt, stays };
-  return ["state", JSON.stringify(whole)];
-}
 
 export const encodeSessionData = (data: unknown): string => JSON.stringify({ data });
 
-/** Version 2. `data` is left as it is when it is absent, and an interval that is gone has an empty value. */
-export function encodeSessionParts(
+/** The names and values of its fields. `data` is left as it is when it is absent, and an interval that is gone has an empty value. */
+export function encodeSession(
   head: SessionHead,
   data: string | undefined,
   intervals: Iterable<readonly [id: number, interval: RoomInterval | undefined]>,
@@ -94,7 +72,7 @@ export function encodeSessionParts(
     ...point,
     positions: point.positions.map((position, partition) => (head.partitions.includes(partition) ? position : 0)),
   });
-  const fields = ["state", JSON.stringify({ version: SESSION_IN_PARTS, ...head })];
+  const fields = ["state", JSON.stringify({ version: VERSION, ...head })];
   if (data !== undefined) fields.push("data", data);
   for (const [id, interval] of intervals) {
     const trimmed = interval && extended(interval, { from: trim(interval.from), to: interval.to && trim(interval.to) });
@@ -104,23 +82,27 @@ export function encodeSessionParts(
 }
 
 export function decodeSession(fields: Record<string, string>): SavedSession {
-  const stored = JSON.parse(fields.state!) as Whole | (SessionHead & { version: typeof SESSION_IN_PARTS });
-  checkVersion("session", stored.version);
-  if (stored.version === 1) {
-    const intervals = stored.stays
-      .filter(({ to }) => to?.stamp !== NEVER.stamp)
-      .map((each, id) => ({
-        ...each,
-        id,
-        from: fromStored(each.from),
-        to: each.to && fromStored(each.to),
-      }));
-    const [since, savedAt] = [fromStored(stored.since), fromStored(stored.savedAt)];
-    return { ...stored, partitions: ONLY_PARTITION, since, savedAt, intervals };
-  }
+  const stored = JSON.parse(fields.state!) as FirstVersion | (SessionHead & { version: typeof VERSION });
+  checkStoredVersion("session", stored.version, VERSION);
+  if (stored.version === 1) return fromFirstVersion(stored);
   const intervals = Object.entries(fields)
     .filter(([name]) => name.startsWith(INTERVAL_FIELD))
     .map(([, json]) => JSON.parse(json) as RoomInterval)
     .sort((a, b) => a.id - b.id);
   return { ...stored, data: (JSON.parse(fields.data!) as { data: unknown }).data, intervals };
+}
+
+function fromFirstVersion(stored: FirstVersion): SavedSession {
+  const point = ({ stamp, worker, serial }: FirstPoint) => ({ positions: [stamp], worker, sequence: serial });
+  const intervals = stored.stays
+    // The stay in a socket's own room may be stored twice, the second time with an end that never comes.
+    .filter(({ to }) => to?.stamp !== Number.MAX_SAFE_INTEGER)
+    .map((each, id) => ({ ...each, id, from: point(each.from), to: each.to && point(each.to) }));
+  return {
+    ...stored,
+    partitions: ONLY_PARTITION,
+    since: point(stored.since),
+    savedAt: point(stored.savedAt),
+    intervals,
+  };
 }

@@ -1,23 +1,41 @@
-import { WarrenError } from "../base/errors";
+import { malformed, WarrenError } from "../base/errors";
 
 /**
- * The versions of each format that this process reads. Its heartbeats carry the list, and a sender uses a newer version
- * only toward peers that read it, so a cluster can be upgraded and rolled back one process at a time.
+ * The one version of all that processes send each other. Raise it with any change that a process of the last release
+ * would misread. Releases have used every lower number.
  */
-export const READABLE_VERSIONS = {
-  batch: [1, 2],
-  heartbeat: [1],
-  interest: [1],
-  log: [1, 2],
-  notice: [1],
-  session: [1, 2],
-};
+export const WIRE_VERSION = 3;
 
-export type Format = keyof typeof READABLE_VERSIONS;
+/** The worker that sent a heartbeat. Every version of the wire must tell this much in the same fields. */
+export interface OtherWorker {
+  readonly id: string;
+  /** Absent in a goodbye. */
+  readonly name?: string;
+}
 
-export function checkVersion(format: Format, found: unknown): void {
-  const readable = READABLE_VERSIONS[format];
-  if (readable.includes(found as number)) return;
-  const message = `A ${format} has version ${String(found)}; this release reads ${readable.join(" and ")}`;
+/** A message from a process that has another version of the wire. */
+export class OtherVersion extends WarrenError {
+  constructor(
+    readonly version: number,
+    readonly worker?: OtherWorker,
+  ) {
+    const who = worker?.name === undefined ? "A process on this exchange" : `The worker ${worker.name}`;
+    super(
+      "UNSUPPORTED_VERSION",
+      `${who} has version ${version} of Warren's wire, and this process version ${WIRE_VERSION}. ` +
+        "They cannot work together: stop one, or give it another exchange",
+    );
+  }
+}
+
+export function checkWireVersion(found: unknown, worker?: OtherWorker): void {
+  if (found === WIRE_VERSION) return;
+  throw typeof found === "number" ? new OtherVersion(found, worker) : malformed("it has no version");
+}
+
+/** What a release has stored stays readable, so every version up to the latest is. */
+export function checkStoredVersion(format: string, found: unknown, latest: number): void {
+  if (typeof found === "number" && found >= 1 && found <= latest) return;
+  const message = `A ${format} has version ${String(found)}, and this release reads those up to ${latest}`;
   throw new WarrenError("UNSUPPORTED_VERSION", message);
 }

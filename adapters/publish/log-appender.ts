@@ -41,16 +41,10 @@ export class LogAppender {
     return this.#count > 1;
   }
 
-  loggingOf(record: Buffer, route: Route, address: Address | undefined, isAddressed: boolean): Logging {
+  loggingOf(record: Buffer, route: Route, address: Address | undefined): Logging {
     if (isTransient(record) || "worker" in route) return NOT_LOGGED;
     if ("privateLog" in route) return { logs: [route.privateLog], partitions: 1 << route.partition };
-    // An earlier release reads an id log only if the session that it resumes names it, as a session does for its own
-    // socket's id. So on a single Redis the id log is used only when some worker has the id's tag: the room is then a
-    // socket's id, and does not merely look like one.
-    const { id } = address ?? {};
-    const hasOwnLog =
-      id && (this.isPartitioned || (isAddressed && this.parts.view.table.holdersOf([id.tag]).length > 0));
-    const logs = hasOwnLog ? id.logs : route;
+    const logs = address?.id?.logs ?? route;
     if (logs.length > 1) return { logs, partitions: logs.reduce((bits, log) => bits | this.#partitionsOf(log), 0) };
     let logging = this.#alone.get(logs[0]!);
     if (!logging) this.#alone.set(logs[0]!, (logging = { logs, partitions: this.#partitionsOf(logs[0]!) }));

@@ -123,7 +123,7 @@ export class Outbox {
     if (isAddressed && address && this.#skips(record, address)) return SKIPPED;
     this.#bytes += record.length;
     if (this.parts.log && "length" in route && route.length > MAX_LOGGED_KEYS) route = TO_EVERYONE;
-    const logging = this.parts.log?.loggingOf(record, route, address, isAddressed);
+    const logging = this.parts.log?.loggingOf(record, route, address);
     const batch = this.#batcher.add(record, route, address, isAddressed, logging);
     // Someone is usually waiting for a command, or for its answer.
     if (batch.isFull || isCommand(record)) this.#flushPolicy.flushSoon();

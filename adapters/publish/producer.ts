@@ -58,6 +58,7 @@ export class Producer {
   readonly #losses = new Losses();
   #sendStatus: Status = { state: "connecting" };
   #hasTriedInbox = false;
+  #heldFor: WarrenError | undefined;
   /** While {@link durably} runs its function. */
   #receipts: Set<Promise<Receipt>> | undefined;
 
@@ -92,7 +93,14 @@ export class Producer {
     if (connection === "send") this.#sendStatus = status;
     else if (this.#hasTriedInbox) return;
     else this.#hasTriedInbox = true;
-    if (this.#hasTriedInbox || this.#sendStatus.state !== "ready") this.outbox.setStatus(this.#sendStatus);
+    this.#updateOutbox();
+  }
+
+  /** While there is a reason, events wait as they do in an outage: the broker would confirm what no worker can read. */
+  holdFor(reason: WarrenError | undefined): void {
+    if (reason?.code === this.#heldFor?.code) return;
+    this.#heldFor = reason;
+    this.#updateOutbox();
   }
 
   /** Sends to the workers that hold the target's rooms, or by `route`. */
@@ -202,6 +210,12 @@ export class Producer {
         later();
       }
     }
+  }
+
+  #updateOutbox(): void {
+    if (this.#sendStatus.state !== "ready") this.outbox.setStatus(this.#sendStatus);
+    else if (this.#heldFor) this.outbox.setStatus({ state: "connecting", error: this.#heldFor });
+    else if (this.#hasTriedInbox) this.outbox.setStatus(this.#sendStatus);
   }
 
   #command(target: Target, command: Command, flags: number, route?: Route, more?: Partial<Address>): Promise<Receipt> {

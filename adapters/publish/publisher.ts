@@ -11,11 +11,12 @@ import { Requests } from "../cluster/requests";
 import { CONNECTION_OPTIONS, MIB, resolveSettings, type ConnectionOptions, type Settings } from "../options/connection";
 import { decodeBatch, isBatch, newSenderId, type Batch } from "../protocol/batch";
 import { decodeCommand } from "../protocol/command";
-import { decodeHeartbeat, HEARTBEAT_KEY, type WorkerReport } from "../protocol/heartbeat";
+import { decodeHeartbeat, HEARTBEAT_KEY, type Stranger, type WorkerReport } from "../protocol/heartbeat";
 import { decodeInterest, INTEREST_KEY, isInterestMessage } from "../protocol/interest";
 import type { JsonEvent } from "../protocol/json-event";
 import { decodeNotice, NOTICE_KEY, type LogFault } from "../protocol/notice";
 import { Kind, type Parser } from "../protocol/payload";
+import { OtherVersion } from "../protocol/versions";
 import { ReplayLog } from "../recovery/replay-log";
 import { workerKey, type Inbox, type Sender } from "../transport/broker";
 import { warnOfOutages } from "../transport/outage-warning";
@@ -42,7 +43,7 @@ export interface PublisherEvents {
 /** How long `close` waits for confirms. */
 const CLOSE_TIMEOUT_MS = 5000;
 const LAST_NOTICE_MS = 1000;
-/** How long `ready` waits to know what the workers want. Until then, events go by keys. */
+/** How long a start waits to know what the workers want. Until then, events go by keys. */
 const CENSUS_TIMEOUT_MS = 1000;
 /** Room for the workers' snapshots. */
 const MAX_QUEUE_BYTES = 32 * MIB;
@@ -52,7 +53,7 @@ export class Publisher<
   Events extends EventsMap = AnyEvents,
   ServerEvents extends EventsMap = AnyEvents,
 > extends Operator<Events, ServerEvents> {
-  readonly #status: CombinedStatus<"send" | "receive">;
+  readonly #status: CombinedStatus<"connections" | "peers">;
   readonly #events: EventEmitter;
   readonly #view: ClusterView;
   readonly #log: ReplayLog | undefined;
@@ -69,7 +70,8 @@ export class Publisher<
     const settings = resolveSettings(options);
     const totalOrder = oneOf("ordering", options.ordering, ["tenant", "total"]) === "total";
     const id = newSenderId();
-    const status = new CombinedStatus(["send", "receive"]);
+    const connections = new CombinedStatus(["send", "receive"]);
+    const status = new CombinedStatus(["connections", "peers"]);
     const events = new EventEmitter();
     const warnings = new Warnings(settings.logger, events);
     // Apart from the others, so that a warning of the same code about one event does not stand in for these.
@@ -77,14 +79,14 @@ export class Publisher<
     const log = ReplayLog.open(settings, id);
     const reportOn = (connection: "send" | "receive") => (now: Status) => {
       producer.setStatus(connection, now);
-      status.set(connection, now);
+      connections.set(connection, now);
     };
     const sender = settings.broker.openSender(`${settings.exchange} publisher ${id}`, reportOn("send"));
     const deaf = (reason: Error): void => this.#inbox.rebuild(reason);
     const { router, narrow } = settings;
     const view = new ClusterView({ id, sender, router, warnings: mismatches, followsTopics: narrow, deaf });
     const name = (): string => `a publisher on ${hostname()} (pid ${process.pid})`;
-    const faults = log && new LogFaults({ id, name, marksForOthers: false, log, sender, router, view });
+    const faults = log && new LogFaults({ id, name, marksForOthers: false, log, sender, view });
     const producer: Producer = new Producer(settings, {
       id,
       sender,
@@ -112,7 +114,8 @@ export class Publisher<
         else if (isBatch(message)) hearAnswers(decodeBatch(message), requests);
         else view.hear(decodeHeartbeat(message));
       } catch (error) {
-        settings.logger.debug({}, `Ignored a message from the broker: ${messageOf(error)}`);
+        if (error instanceof OtherVersion) view.strangers.hear(error);
+        else settings.logger.debug({}, `Ignored a message from the broker: ${messageOf(error)}`);
       }
       done();
     };
@@ -122,10 +125,18 @@ export class Publisher<
       { role: "publisher", id, routingKeys, maxBytes: MAX_QUEUE_BYTES },
       { message: hear, status: reportOn("receive") },
     );
-    status.on("change", (now) => {
+    connections.on("change", (now) => {
       view.setConnected(now.state === "ready");
-      events.emit("status", now);
+      status.set("connections", now);
+      // Under an alarm no poll gets through, so there is no answer to wait for.
+      if (now.state === "blocked") view.strangers.greeted();
+      if (now.state === "ready") void this.#awaitWorkers();
     });
+    view.strangers.on("admission", (now) => {
+      producer.holdFor(now.error);
+      status.set("peers", now);
+    });
+    status.on("change", (now) => events.emit("status", now));
     warnOfOutages(status, settings.logger, () => events.listenerCount("status") > 0);
     view.membership.on("joined", (worker) => checkAgreement(worker, settings, mismatches));
   }
@@ -136,9 +147,8 @@ export class Publisher<
   }
 
   /** Optional, since events wait for the connection. Rejects when the broker refuses the settings. */
-  async ready(): Promise<void> {
-    await this.#status.ready();
-    if (this.#view.isConnected) await within(CENSUS_TIMEOUT_MS, this.#view.whenComplete());
+  ready(): Promise<void> {
+    return this.#status.ready();
   }
 
   /** Resolves once everything emitted so far has been confirmed or rejected: back-pressure for a loop. */
@@ -171,9 +181,19 @@ export class Publisher<
     return this.#faults?.current ?? [];
   }
 
+  /** The processes of another version that this publisher hears. Each worker's report has those that it hears. */
+  strangers(): Stranger[] {
+    return this.#view.strangers.current;
+  }
+
   /** Waits up to five seconds for what was emitted, rejects the rest, and releases the connections. */
   close(): Promise<void> {
     return (this.#closed ??= this.#close());
+  }
+
+  async #awaitWorkers(): Promise<void> {
+    await within(CENSUS_TIMEOUT_MS, this.#view.whenComplete(), { ref: false });
+    if (this.#view.isConnected) this.#view.strangers.greeted();
   }
 
   async #close(): Promise<void> {

@@ -11,7 +11,7 @@ import { SHARED_LOGS } from "../routing/partitions";
  *   heads           doubles: the position of the last record in each shared log. An id log moves the empty key's too
  *   log:<name>      stream. An entry's id is the position of its last record, and its fields are
  *                   p, the id of the entry before it; s, the first position of its append; d, its records;
- *                   t, when it was appended, in microseconds (absent from a sender that does not know of it)
+ *                   t, when it was appended, in microseconds (absent in version 1)
  *   holes           hash by shared log: when it last got a hole
  *   sizes, expiries sorted sets by log, for those of a step or more: its bytes in whole steps, and when it expires
  *   watchers        hash by worker: the position of the last record addressed to it, its last change, when it lapses
@@ -23,7 +23,7 @@ import { SHARED_LOGS } from "../routing/partitions";
  * A log's bookkeeping, `books` below, is a field of `state` for a shared log, and of its session for a private one.
  *
  * Through `p`, a reader proves for itself that nothing is missing, whatever trimmed, expired or deleted it. A hole is a
- * log whose head is moved to a position that has no entry, so readers of every release fail on it.
+ * log whose head is moved to a position that has no entry, so every reader fails on it.
  */
 
 /** A log's bookkeeping: its head, the head and the time at its last trim, bytes since, and how long a fill took. */

@@ -104,7 +104,7 @@ export class PartitionLog implements LogPartition {
     const [own, micros, after, holeAt] = numbers.map(Number) as [number, number, number, number];
     this.#noteLastHole(holeAt);
     this.#clock.add(askedAt, micros / 1000, monotonicMs());
-    // An earlier release starts an epoch with the keys' heads alone.
+    // A stored log of version 1 has the keys' heads alone, until an id log is written to.
     const headOf = (log: SharedLog): number => (log * 8 < heads!.length ? heads!.readDoubleLE(log * 8) : 0);
     const headBefore = (log: SharedLog): number => Math.min(headOf(log), own);
     const end = { epoch: Number(epoch), position: Number(first), headBefore };

@@ -5,7 +5,6 @@ import type { Frontier, LogPosition } from "../protocol/checkpoint";
 import type { Command } from "../protocol/command";
 import type { Payload } from "../protocol/payload";
 import type { Target } from "../protocol/record";
-import type { Format } from "../protocol/versions";
 import type { SharedLog } from "../routing/partitions";
 import type { Router } from "../routing/router";
 import type { ReplayLog } from "./replay-log";
@@ -28,7 +27,6 @@ export interface RecoveryParts {
     sessionsLost(partition: number): void;
     hasHoleSince(time: number, partition: number, log: SharedLog): boolean;
   };
-  membership: { allRead(format: Format, version: number): boolean };
   interest: {
     retain(room: string, isSocket: boolean): void;
     release(room: string): void;

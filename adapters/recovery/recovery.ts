@@ -177,19 +177,7 @@ export class Recovery implements DeliveryHooks {
 
   /** Redis may have lost the partition's sessions, and no offset from before is of use there. */
   epochChanged(partition: number): void {
-    // On a single Redis an earlier release can start an epoch that lies below the last, so no checkpoint is kept.
-    for (const session of this.#layout.partitions === 1 ? this.#sessions.all : []) {
-      const from = this.#cursors.checkpoint();
-      session.timeline = RoomTimeline.start(this.#layout, session.socket.id, from);
-      for (const room of session.socket.rooms) session.timeline.join(room, from);
-      session.savedData = undefined;
-    }
     this.#sessions.refreshSoon(({ timeline }) => timeline.partitions.includes(partition));
-  }
-
-  /** A worker of an earlier release has joined. It can resume only sessions that were saved whole. */
-  saveWhole(): void {
-    this.#sessions.refreshSoon(({ savedData }) => savedData !== undefined);
   }
 
   close(): Promise<unknown> {

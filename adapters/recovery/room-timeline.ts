@@ -4,7 +4,7 @@ import type { LoggedRecord, LogName } from "../protocol/log-entry";
 import type { RoomInterval, SavedSession } from "../protocol/session";
 import { EVERYONE } from "../routing/keys";
 import { idLogOf, partitionOf, type SharedLog } from "../routing/partitions";
-import { looksLikeSocketId, type Router } from "../routing/router";
+import type { Router } from "../routing/router";
 
 /** Past intervals beyond this many are forgotten, and with them the chance to resume from before they ended. */
 const MAX_PAST_INTERVALS = 64;
@@ -63,19 +63,13 @@ export class RoomTimeline {
     return [...this.#current.keys()];
   }
 
-  get size(): number {
-    return this.#current.size + this.#past.length;
-  }
-
   get intervals(): RoomInterval[] {
     return [...this.#current.values(), ...this.#past].sort((a, b) => a.id - b.id);
   }
 
   /** The log in which an interval of this room is placed. */
   keyOf(room: string): SharedLog {
-    const logs = this.#logsOf(room);
-    // On a single Redis, an earlier release may resume the socket. It reads only this log, and writes no id log.
-    return this.layout.partitions === 1 ? logs.at(-1)! : logs[0]!;
+    return this.#logsOf(room)[0]!;
   }
 
   join(room: string, from: Checkpoint, followedAfter?: number): void {
@@ -143,9 +137,7 @@ export class RoomTimeline {
   /** Whether the socket needs any of these logs of a partition now. */
   reads(partition: number, logs: ReadonlySet<SharedLog>): boolean {
     if (logs.has(EVERYONE)) return this.partitions.includes(partition);
-    return [...this.#current.values()].some(
-      ({ room, key }) => logs.has(key) || (looksLikeSocketId(room) && logs.has(idLogOf(room))),
-    );
+    return this.rooms.some((room) => this.#logsOf(room).some((log) => logs.has(log)));
   }
 
   /** Whether the record is for everyone or for a room that the socket has been in, at whatever time. */

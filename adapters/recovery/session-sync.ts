@@ -3,17 +3,13 @@ import { extended } from "../base/collections";
 import { messageOf } from "../base/errors";
 import { Deferred, within } from "../base/promises";
 import type { Checkpoint } from "../protocol/checkpoint";
-import { encodeSessionData, encodeSessionParts, encodeWholeSession, SESSION_IN_PARTS } from "../protocol/session";
-import type { RoomInterval, SessionHead } from "../protocol/session";
+import { encodeSession, encodeSessionData, type RoomInterval, type SessionHead } from "../protocol/session";
 import { partitionOf } from "../routing/partitions";
 import type { RecoveryParts } from "./parts";
 import { forceReconnect, type Session } from "./session";
 import { SessionStore, type Write } from "./session-store";
 
-export interface SessionSyncParts extends Pick<
-  RecoveryParts,
-  "log" | "logger" | "interest" | "follower" | "faults" | "membership"
-> {
+export interface SessionSyncParts extends Pick<RecoveryParts, "log" | "logger" | "interest" | "follower" | "faults"> {
   /** How long after a disconnect a session can be resumed. */
   windowMs: number;
   checkpoint(): Checkpoint;
@@ -29,8 +25,6 @@ const SESSIONS_WORTH_A_STEP = 20;
 const URGENT_SESSIONS_PER_STEP = 500;
 /** A slow Redis delays a join or a leave by no more than this. */
 const SAVE_WAIT_MS = 250;
-/** Up to these sizes a session is saved whole, which costs no more than its changes, and which every release reads. */
-const [MAX_INTERVALS_WHOLE, MAX_DATA_CHARACTERS_WHOLE] = [16, 1024];
 const DELETION: Pick<Write, "kind" | "fields"> = { kind: "delete", fields: [] };
 
 /**
@@ -184,21 +178,16 @@ export class SessionSync {
   }
 
   #encode(session: Session, head: SessionHead): Pick<Write, "kind" | "fields"> {
-    const { log, membership } = this.parts;
     const { socket, timeline, savedData } = session;
     const changes = timeline.takeChanges(this.#followedAfter);
     session.savedData = undefined;
     const data = encodeSessionData(socket.data);
-    const isLarge = timeline.size > MAX_INTERVALS_WHOLE || data.length > MAX_DATA_CHARACTERS_WHOLE;
-    if (log.partitions.length === 1 && !(isLarge && membership.allRead("session", SESSION_IN_PARTS))) {
-      return { kind: "all", fields: encodeWholeSession(head, socket.data, timeline.intervals) };
-    }
     session.savedData = String(fingerprint64(data));
     if (savedData === undefined) {
       const intervals = timeline.intervals.map((interval) => [interval.id, interval] as const);
-      return { kind: "all", fields: encodeSessionParts(head, data, intervals) };
+      return { kind: "all", fields: encodeSession(head, data, intervals) };
     }
     const newData = savedData === session.savedData ? undefined : data;
-    return { kind: "changes", fields: encodeSessionParts(head, newData, changes) };
+    return { kind: "changes", fields: encodeSession(head, newData, changes) };
   }
 }

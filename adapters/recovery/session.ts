@@ -12,12 +12,12 @@ export interface Session {
   /** The private id, which only the client knows. */
   readonly pid: string;
   readonly generation: number;
-  timeline: RoomTimeline;
+  readonly timeline: RoomTimeline;
   /** How often it has been written to Redis. */
   writes: number;
   /** Whether Redis may still have it as its last worker saved it. */
   hasFormerSave: boolean;
-  /** Set while Redis has it in parts, so that changes are enough: a hash of the data that it has. */
+  /** A hash of the data that Redis has. Without it, the next save writes all of the session, and not only its changes. */
   savedData?: string;
   /** `suspended` and `ended` are disconnects after which it can, and cannot, be resumed. */
   state: "live" | "suspended" | "ended";

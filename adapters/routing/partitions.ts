@@ -16,8 +16,6 @@ export const SHARED_LOGS = 2 * KEY_COUNT - 1;
 /** The log of events for a socket id, or for a room that looks like one. */
 export const idLogOf = (socketId: string): SharedLog => KEY_COUNT + keyInSocketId(socketId);
 
-export const isIdLog = (log: SharedLog): boolean => log >= KEY_COUNT;
-
 /** The partition that holds a log. The empty key has a log in every partition, and this gives just one of them. */
 export const partitionOf = (log: SharedLog, partitions: number): number => (log % KEY_COUNT) % partitions;
 

@@ -33,7 +33,7 @@ export const TO_EVERYONE = ONLY[EVERYONE]!;
 export interface Audience {
   readonly topics: readonly Topic[];
   /** Set when it is for one room that looks like a socket's id. */
-  readonly id?: { readonly logs: readonly SharedLog[]; readonly tag: Topic };
+  readonly id?: { readonly logs: readonly SharedLog[] };
 }
 
 const EVERYBODY: Audience = { topics: [EVERY_SOCKET] };
@@ -124,8 +124,10 @@ export class Router {
     let audience = this.#audiences.get(room);
     if (!audience) {
       // A socket's own room binds nothing, so whatever might be one lies under the empty key.
-      const id = looksLikeSocketId(room) ? { logs: [idLogOf(room)], tag: topicOfTag(tagIn(room)) } : undefined;
-      const topics = id ? [EVERYONE, topicOfRoom(room), id.tag] : [this.keyToBind(room), topicOfRoom(room)];
+      const id = looksLikeSocketId(room) ? { logs: [idLogOf(room)] } : undefined;
+      const topics = id
+        ? [EVERYONE, topicOfRoom(room), topicOfTag(tagIn(room))]
+        : [this.keyToBind(room), topicOfRoom(room)];
       if (this.#audiences.size >= MAX_CACHED_ROOMS) this.#audiences.clear();
       this.#audiences.set(room, (audience = { topics, id }));
     }

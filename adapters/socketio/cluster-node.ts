@@ -10,7 +10,6 @@ import { Migration } from "../migration/migration";
 import type { AdapterSettings } from "../options/adapter";
 import type { GapReason } from "../protocol/gap";
 import type { WorkerReport } from "../protocol/heartbeat";
-import { SESSION_IN_PARTS } from "../protocol/session";
 import type { Receipt } from "../publish/batcher";
 import { Recovery } from "../recovery/recovery";
 import { recoveryWindowOf } from "../recovery/window";
@@ -72,6 +71,10 @@ export class ClusterNode extends EventEmitter<AdapterEvents> {
     this.#migration =
       settings.migration && new Migration(settings.migration, { ...this.#parts, isFirstServer }, settings.registry);
     this.#parts.view.once("greeted", () => void this.#finishStarting());
+    this.#parts.view.strangers.on("admission", (status) => {
+      this.status.set("peers", status);
+      if (status.state === "ready") this.#parts.view.heartbeat.changed();
+    });
     this.status.on("change", (status) => this.emit("status", status));
     warnOfOutages(this.status, settings.logger, () => this.listenerCount("status") > 0);
     if (hasGauges) this.#registerGauges();
@@ -149,7 +152,8 @@ export class ClusterNode extends EventEmitter<AdapterEvents> {
 
   report(): WorkerReport {
     const { name, draining, away, legacy } = this.#description;
-    const { id, log, bindings, traffic } = this.#parts;
+    const { id, log, bindings, traffic, view } = this.#parts;
+    const strangers = view.strangers.current;
     const { state } = this.status.current;
     return {
       id,
@@ -165,6 +169,7 @@ export class ClusterNode extends EventEmitter<AdapterEvents> {
       legacy,
       ...traffic.latest,
       ...(this.#migration && { migration: this.#migration.report() }),
+      ...(strangers.length > 0 && { strangers }),
     };
   }
 
@@ -204,7 +209,7 @@ export class ClusterNode extends EventEmitter<AdapterEvents> {
   #serve(server: Server): void {
     if (this.#server === server) return;
     this.#server = server;
-    const { log, follower, faults, producer, warnings, view } = this.#parts;
+    const { log, follower, faults, producer, warnings } = this.#parts;
     checkServer(server, warnings);
     const options = optionsOf(server).connectionStateRecovery;
     // Sessions are kept by the adapter that carries the events.
@@ -217,10 +222,10 @@ export class ClusterNode extends EventEmitter<AdapterEvents> {
     // Socket.IO's default lets whoever has a session's id resume it unchecked, even after its user was locked out.
     options.skipMiddlewares = false;
     const { router, logger } = this.settings;
-    const { membership } = view;
-    const parts = { ...this.#parts, log, follower, faults, membership, outbox: producer.outbox, router, logger };
-    const recovery = (this.#recovery = new Recovery(parts, windowMs));
-    membership.on("joined", ({ id }) => membership.canRead(id, "session", SESSION_IN_PARTS) || recovery.saveWhole());
+    this.#recovery = new Recovery(
+      { ...this.#parts, log, follower, faults, outbox: producer.outbox, router, logger },
+      windowMs,
+    );
   }
 
   #setStatus(part: "send" | "receive", status: Status): void {
@@ -241,8 +246,7 @@ export class ClusterNode extends EventEmitter<AdapterEvents> {
     const { follower, view } = this.#parts;
     await follower?.start();
     if (view.isConnected) await within(ANNOUNCEMENTS_MS, view.whenComplete(), { ref: false });
-    this.status.set("peers", { state: "ready" });
-    view.heartbeat.changed();
+    view.strangers.greeted();
   }
 
   #countSockets(): number {

@@ -10,7 +10,10 @@ import { ServerNodes } from "./server-nodes";
 /** What Socket.IO takes as its `adapter`, and the handle on this worker's place in the cluster. */
 export interface WarrenAdapter {
   (namespace: Namespace): Adapter;
-  /** Resolves once the queue is declared and the peers are known. Rejects when the broker refuses the settings. */
+  /**
+   * Resolves once the queue is declared, the peers are known, and no worker has another version of the wire. Rejects when
+   * the broker refuses the settings.
+   */
   ready(): Promise<void>;
   /** Resolves once everything emitted so far has been confirmed or given up: back-pressure for a loop. */
   flushed(): Promise<void>;

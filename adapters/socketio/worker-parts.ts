@@ -25,7 +25,6 @@ import { newSenderId } from "../protocol/batch";
 import type { GapReason } from "../protocol/gap";
 import type { WorkerReport } from "../protocol/heartbeat";
 import type { Notice } from "../protocol/notice";
-import type { WireRecord } from "../protocol/record";
 import { Producer } from "../publish/producer";
 import { ReplayLog } from "../recovery/replay-log";
 import { tagOfWorker } from "../routing/topics";
@@ -170,7 +169,6 @@ export function buildWorkerParts(settings: AdapterSettings, owner: Owner) {
       faults.hear(notice);
       emitters!.hear(notice);
     },
-    hearUnlogged: (records: readonly WireRecord[]): void => faults.hearUnlogged(records),
   };
   const consumer: Consumer = new Consumer(settings, {
     ...parts,

@@ -15,7 +15,8 @@ export function warnOfOutages(
   let timer: NodeJS.Timeout | undefined;
   const warn = (): void => {
     const { error } = status.current;
-    if (isWatched()) return;
+    // Another version has a warning of its own.
+    if (isWatched() || error?.code === "UNSUPPORTED_VERSION") return;
     const message = error?.message ?? "The broker has a memory or disk alarm, and blocks publishing";
     new Warnings(logger).insist(error?.code ?? "BROKER_BLOCKED", message);
   };

@@ -10,7 +10,8 @@ export interface Status {
 
 /** Whether it takes an operator, rather than time, to mend this. */
 export function isRefusal(error: WarrenError): boolean {
-  return error.code !== "BROKER_UNREACHABLE";
+  // Workers of another version are usually on their way out.
+  return error.code !== "BROKER_UNREACHABLE" && error.code !== "UNSUPPORTED_VERSION";
 }
 
 const WORST_FIRST = ["closed", "reconnecting", "connecting", "blocked", "ready"] as const;

@@ -51,6 +51,7 @@ export async function startGateway(
   const watch = new ClusterWatch({
     workers: () => publisher.workers(),
     logFaults: () => publisher.logFaults(),
+    strangers: () => publisher.strangers(),
     broker: () => publisher.status(),
     ingest: () => ingest?.status,
     settings: { routing: connection.routing, replay: connection.replay, publicUrl: settings.publicUrl ?? null },

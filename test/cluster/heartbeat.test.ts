@@ -53,18 +53,18 @@ describe("a worker", () => {
     state.connected = false;
     heartbeat.greet();
     await beats(2);
-    expect([sent, tick.mock.calls.length]).toEqual([["hello", "report", "report"], 4]);
+    expect([sent, tick.mock.calls.length]).toEqual([["hello", "poll", "report", "report"], 4]);
   });
 
-  test("answers a poll and a peer's hello at once, and nothing else", async () => {
+  test("answers another's poll at once, and nothing else", async () => {
     const { sent, hear } = build("worker");
     hear(reportOf("peer"));
     hear({ type: "goodbye", id: "peer" });
-    hear({ ...reportOf("me"), hello: true });
+    hear({ type: "poll", id: "me" });
     expect(sent).toEqual([]);
     hear({ type: "poll" });
     await advance(100);
-    hear({ ...reportOf("peer"), hello: true });
+    hear({ type: "poll", id: "peer" });
     expect(sent).toEqual(["report", "report"]);
   });
 
@@ -98,7 +98,7 @@ describe("a worker", () => {
       hear(reportOf("me"));
       await advance(waitMs);
     }
-    expect([sent, greeted.mock.calls.length]).toEqual([["hello", "report", "report"], 1]);
+    expect([sent, greeted.mock.calls.length]).toEqual([["hello", "poll", "report", "report"], 1]);
     await advance(1);
     expect(greeted).toHaveBeenCalledTimes(2);
   });

@@ -125,21 +125,3 @@ describe("destinationOf", () => {
     expect(shareMessage(1, 3)).toBe(false);
   });
 });
-
-describe("canRead", () => {
-  test("a newer version needs the worker's latest report to list it for that format", () => {
-    const { membership } = build();
-    membership.hear({ ...reportOf("a"), reads: { batch: [1, 2], log: [1] } });
-    expect(membership.canRead("a", "batch", 2)).toBe(true);
-    expect([membership.canRead("a", "batch", 3), membership.canRead("a", "log", 2)]).toEqual([false, false]);
-    membership.hear(reportOf("a"));
-    expect(membership.canRead("a", "batch", 2)).toBe(false);
-  });
-
-  test.each(["unknown", "silent", "garbled"])("a worker that is %s reads version 1 only", (id) => {
-    const { membership } = build();
-    membership.hear(reportOf("silent"));
-    membership.hear({ ...reportOf("garbled"), reads: { batch: "12" as any } });
-    expect([1, 2].map((version) => membership.canRead(id, "batch", version))).toEqual([true, false]);
-  });
-});

@@ -22,6 +22,7 @@ function build() {
   const watch = new ClusterWatch({
     workers: () => [...heard.values()].filter(({ at }) => performance.now() - at < 6000).map(({ report }) => report),
     logFaults: () => [],
+    strangers: () => [],
     broker: () => broker,
     ingest: () => undefined,
     settings: { routing: "prefix", replay: false, publicUrl: null },

@@ -112,7 +112,7 @@ describe("an announcement", () => {
     ).toEqual([]);
   });
 
-  test("is refused when cut short, or of a newer version", () => {
+  test("is refused when cut short, or of another version", () => {
     const bytes = encode(change);
     for (let length = 2; length < bytes.length; length++) {
       expect(outcomeOf(() => decodeInterest(bytes.subarray(0, length)))).toBe("MALFORMED_MESSAGE");

@@ -9,6 +9,7 @@ import { decodePayload, encodePayload, jsonPayload, Kind } from "../../adapters/
 import { formatCursor, parseCursor } from "../../adapters/protocol/checkpoint";
 import { RecordEncoder } from "../../adapters/protocol/record";
 import { decodeSession } from "../../adapters/protocol/session";
+import { WIRE_VERSION } from "../../adapters/protocol/versions";
 
 const SEEDED = { seed: 20261225, numRuns: 500 };
 const SENDER = "0123456789ab";
@@ -141,7 +142,11 @@ test("a cursor survives its text, and other text is no cursor", () => {
 });
 
 test("a heartbeat of any other shape is refused with a code", () => {
-  const shapes = fc.record({ version: fc.constantFrom(1, 2), type: fc.constantFrom("report", "other"), worker: json });
+  const shapes = fc.record({
+    version: fc.constantFrom(1, WIRE_VERSION),
+    type: fc.constantFrom("report", "other"),
+    worker: json,
+  });
   fc.assert(
     fc.property(fc.oneof(json, shapes), (value) => {
       expect(() => decodeHeartbeat(Buffer.from(JSON.stringify(value)))).toThrow(WarrenError);
@@ -150,18 +155,13 @@ test("a heartbeat of any other shape is refused with a code", () => {
   );
 });
 
-// Queues and Redis hold these bytes across an upgrade, so every later version has to read them as they stand here.
+// Redis and clients hold these bytes across an upgrade, so every later version has to read them as they stand here.
 describe("version 1", () => {
   const RECORD = "01000400040000000700000061636d655b2265222c315d";
   const acme = { namespace: "/", rooms: ["acme"], except: [], flags: 0, key: 4, args: [1] };
 
-  test("of a batch", () => {
-    const hex = `f701a6599e7c00${SENDER}070000000000090000000000${RECORD}`;
-    const head = { sender: SENDER, sequence: 7, emittedAt: 9, logHeader: undefined };
-    expect(encodeBatch(head, [new RecordEncoder().encode(acme, jsonPayload("e", "1"), 0, 4)]).toString("hex")).toBe(
-      hex,
-    );
-    expect(decodeBatch(Buffer.from(hex, "hex")).records.map(plain)).toEqual([acme]);
+  test("of a record", () => {
+    expect(new RecordEncoder().encode(acme, jsonPayload("e", "1"), 0, 4).toString("hex")).toBe(RECORD);
   });
 
   test("of a command", () => {
@@ -192,13 +192,18 @@ describe("version 1", () => {
       sequence: 36,
     });
   });
+});
 
-  test("is all that is read", () => {
-    const future = expect.objectContaining({ code: "UNSUPPORTED_VERSION" });
-    expect(() => decodeBatch(Buffer.from("f703", "hex"))).toThrow(future);
-    expect(() => decodeEntry(Buffer.from("03", "hex"), 0)).toThrow(future);
-    expect(() => decodeSession({ state: '{"version":3}' })).toThrow(future);
-  });
+test("what a later release has stored is refused with a code", () => {
+  const future = expect.objectContaining({ code: "UNSUPPORTED_VERSION" });
+  expect(() => decodeEntry(Buffer.from("03", "hex"), 0)).toThrow(future);
+  expect(() => decodeSession({ state: '{"version":3}' })).toThrow(future);
+});
+
+test.each([WIRE_VERSION - 1, WIRE_VERSION + 1])("a batch of version %d is refused, naming both versions", (version) => {
+  expect(() => decodeBatch(Buffer.of(0xf7, version))).toThrow(
+    new RegExp(`version ${version} .* version ${WIRE_VERSION}`),
+  );
 });
 
 test("a binary value counts where JSON would reach it, and not where it is only inherited", () => {

@@ -32,7 +32,7 @@ test("empty, truncated, wrong-shape and future messages are counted and dropped,
   const channel = await cluster().channel();
   const good = batchOf(jsonPayload("e", '"good"'));
   const future = Buffer.from(good);
-  future[1] = 3;
+  future[1]++;
   const bad = [
     Buffer.alloc(0),
     good.subarray(0, -1),
@@ -47,7 +47,7 @@ test("empty, truncated, wrong-shape and future messages are counted and dropped,
 
   expect(await client.received(1)).toEqual([["e", "good"]]);
   expect(await worker.metric("warren_dropped_total")).toBe(bad.length + 1);
-  expect(await worker.metric("warren_dropped_total", { reason: "unsupported-version" })).toBe(2);
+  expect(await worker.metric("warren_dropped_total", { reason: "unsupported-version" })).toBe(1);
 });
 
 test("no seeded noise on the exchange stops a worker or disconnects a client", async () => {
@@ -60,14 +60,16 @@ test("no seeded noise on the exchange stops a worker or disconnects a client", a
     "leave",
     "serverEmit",
     "fetch",
+    "listRooms",
+    "barrier",
     "emitWithAck",
     "answer",
     "ack",
     "takeover",
     "other",
   );
-  const question = fc.oneof(junk, fc.constant({ id: 1, cell: "" }));
-  const command = fc.record({ type, rooms: junk, data: junk, payload: junk, question, value: junk, id: junk });
+  const request = fc.oneof(junk, fc.constant({ id: 1, cell: "" }));
+  const command = fc.record({ type, rooms: junk, data: junk, payload: junk, request, value: junk, id: junk });
   const bytes = fc.uint8Array().map((each) => Buffer.from(each));
   const noise = fc.oneof(
     bytes,

@@ -1,4 +1,5 @@
-import type { LogFault } from "../../../adapters";
+import type { LogFault, Stranger } from "../../../adapters";
+import { WIRE_VERSION } from "../../../adapters/internal/pure";
 import { stageOf } from "./migration";
 import { type ClusterView, type Problem, problemSchema, type WorkerView } from "./view";
 
@@ -10,6 +11,8 @@ export interface Circumstances {
   brokerError?: string;
   ingestError?: string;
   logFaults?: LogFault[];
+  /** As the gateway and each worker hear them, so with repeats. */
+  strangers?: Stranger[];
   /** Workers that have stopped reporting without a goodbye, as they were last heard. */
   silent?: { name: string; sockets: number; seconds: number }[];
   /** Whether a worker has lately gone or come back, so that affinity is expected to be off. */
@@ -29,7 +32,7 @@ const MIN_UNEVEN_EVENTS_PER_SECOND = 500;
 
 /** Names what an operator should look at, the gravest first. */
 export function findProblems(facts: Facts, circumstances: Circumstances): Problem[] {
-  const { brokerError, ingestError, logFaults = [], silent = [], isSettling } = circumstances;
+  const { brokerError, ingestError, logFaults = [], strangers = [], silent = [], isSettling } = circumstances;
   const { broker } = facts.gateway;
   if (broker !== "ready" && broker !== "blocked") {
     const message = `The gateway has no connection to the broker, so it hears no workers. ${brokerError ?? ""}`.trim();
@@ -37,14 +40,14 @@ export function findProblems(facts: Facts, circumstances: Circumstances): Proble
   }
   if (facts.ageSeconds && broker === "ready") {
     const message = `No worker has been heard for ${facts.ageSeconds} s. Either all have stopped, or the broker hangs or has an alarm.`;
-    return [{ code: "NO_WORKERS", message }];
+    return [...otherVersions(strangers), { code: "NO_WORKERS", message }];
   }
   const cells = [...new Set(facts.workers.map(({ cell }) => cell))].map((cell) =>
     facts.workers.filter((worker) => worker.cell === cell),
   );
   const found: [Problem["code"], (string | false | undefined)[]][] = [
     ["BROKER_BLOCKED", [blockedBroker(facts)]],
-    ["NO_WORKERS", [noWorkers(facts)]],
+    ["NO_WORKERS", [strangers.length === 0 && noWorkers(facts)]],
     ["WORKER_SILENT", silent.map(silentWorker)],
     ["INGEST_UNAVAILABLE", [ingestError && `The ingest queue is not being read. ${ingestError}`]],
     ["LOG_UNAVAILABLE", failingWriters(logFaults)],
@@ -53,7 +56,18 @@ export function findProblems(facts: Facts, circumstances: Circumstances): Proble
     ["LOST_AFFINITY", [!isSettling && silent.length === 0 && lostAffinity(facts, cells.length)]],
     ["UNEVEN_POOL", isSettling || silent.length > 0 ? [] : cells.map(unevenPool)],
   ];
-  return found.flatMap(([code, messages]) => messages.flatMap((message) => (message ? [{ code, message }] : [])));
+  const rest = found.flatMap(([code, messages]) => messages.flatMap((message) => (message ? [{ code, message }] : [])));
+  return [...otherVersions(strangers), ...rest];
+}
+
+function otherVersions(strangers: Stranger[]): Problem[] {
+  return [...new Set(strangers.map(({ version }) => version))].map((version) => {
+    const who = strangers.filter((each) => each.version === version).map(({ worker }) => worker ?? "a publisher");
+    const message =
+      `Warren's wire is version ${WIRE_VERSION} on the gateway but version ${version} on ${[...new Set(who)].sort().join(", ")}. ` +
+      "Neither reads the other's events, and no new process becomes ready beside a worker of another version.";
+    return { code: "VERSION_MISMATCH", message };
+  });
 }
 
 function blockedBroker({ gateway, workers }: Facts) {

@@ -42,6 +42,7 @@ export const problemSchema = z.object({
   code: z.enum([
     "BROKER_UNREACHABLE",
     "BROKER_BLOCKED",
+    "VERSION_MISMATCH",
     "NO_WORKERS",
     "LOST_AFFINITY",
     "UNEVEN_POOL",
@@ -64,7 +65,6 @@ export const clusterViewSchema = z.object({
   }),
   ageSeconds: count
     .nullable()
-    .default(0)
     .describe("Above 0 when no worker can be heard: the age of the figures. Null if there have been none."),
   sockets: count,
   eventsPerSecond: rate.describe("Distinct events that reach a worker."),

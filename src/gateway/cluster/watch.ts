@@ -1,4 +1,4 @@
-import type { LogFault, Status, WorkerReport } from "../../../adapters";
+import type { LogFault, Status, Stranger, WorkerReport } from "../../../adapters";
 import { survey } from "./survey";
 import type { ClusterView } from "./view";
 
@@ -6,6 +6,7 @@ import type { ClusterView } from "./view";
 export interface WatchSources {
   workers(): WorkerReport[];
   logFaults(): LogFault[];
+  strangers(): Stranger[];
   broker(): Status;
   ingest(): Status | undefined;
   settings: Omit<ClusterView["gateway"], "broker">;
@@ -43,7 +44,7 @@ export class ClusterWatch {
 
   view(): ClusterView {
     const { sources } = this;
-    const { state, error } = sources.broker();
+    const { state, error } = this.#broker();
     const { current, silent } = this.#sample();
     const now = performance.now();
     const isStale = current.length === 0 && (silent.length > 0 || state !== "ready");
@@ -56,6 +57,7 @@ export class ClusterWatch {
         brokerError: error?.message,
         ingestError: sources.ingest()?.error?.message,
         logFaults: sources.logFaults(),
+        strangers: [...sources.strangers(), ...current.flatMap(({ strangers }) => strangers ?? [])],
         silent: isStale ? [] : silent.map(({ report, at }) => ({ ...report, seconds: Math.round((now - at) / 1000) })),
         isSettling: now < this.#unsettledUntil,
       },
@@ -64,6 +66,12 @@ export class ClusterWatch {
 
   close(): void {
     clearInterval(this.#timer);
+  }
+
+  /** A gateway that waits for workers of another version to go is not ready, but its broker is. */
+  #broker(): Status {
+    const status = this.sources.broker();
+    return status.state === "connecting" && status.error?.code === "UNSUPPORTED_VERSION" ? { state: "ready" } : status;
   }
 
   #sample() {
@@ -78,7 +86,7 @@ export class ClusterWatch {
       if (isNew || (last && now - last.at > SILENT_MS)) this.#unsettle(report, now);
       this.#firstHeardAt = Math.min(this.#firstHeardAt, now);
     }
-    if (this.sources.broker().state !== "ready") this.#disconnectedAt = now;
+    if (this.#broker().state !== "ready") this.#disconnectedAt = now;
     const newest = new Map<string, number>();
     for (const { report, at } of this.#heard.values())
       newest.set(qualifiedName(report), Math.max(at, newest.get(qualifiedName(report)) ?? 0));
