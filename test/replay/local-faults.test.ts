@@ -31,6 +31,24 @@ describe.each(EACH_REDIS)("%s", (_form, redisUrl) => {
     expect(await resumeAll()).toEqual([true, true]);
   });
 
+  test("what a sender by keys emits to an id is filled in if the broker loses it, and replayed", async () => {
+    const bus = new FaultyBus();
+    const worker = await cluster().worker({ url: undefined, bus }, RECOVERY);
+    const publisher = cluster().publisher({ url: undefined, bus, narrow: false });
+    const room = "looks-like-an-id-020";
+    const client = await resumableClient(cluster(), worker, [room]);
+    const targets = [client.socket.id!, room];
+    bus.meddle = () => undefined;
+    for (const target of targets) await publisher.to(target).emit("e", target);
+    await client.received(2);
+    bus.meddle = (deliver) => deliver();
+    drop(client);
+    await gone(worker);
+    for (const target of targets) await publisher.to(target).emit("e", target);
+    expect(await resume(client, worker)).toBe(true);
+    expect([await settled(client, worker, room), client.gaps]).toEqual([[...targets, ...targets], []]);
+  });
+
   test("a publisher with a wrong password spoils only its own tenant's recovery, and is named", async () => {
     const { worker, clients, resumeAll } = await away(["acme", ...range(49).map(() => "globex")]);
     const [healthy, faulty] = [cluster().publisher(), cluster().publisher({ redisUrl: wrongPassword() })];
