@@ -39,7 +39,7 @@ export class ReceiptGuard {
       this.#waits = renewIfEmpty(this.#waits);
       settled(error);
     };
-    const leftMs = deadline - performance.now();
+    const leftMs = Math.max(deadline - performance.now(), 0);
     const timer = setTimeout(() => end(this.parts.timeout()), leftMs);
     this.#waits.add(end);
     this.#unmarked.push(end);

@@ -63,7 +63,7 @@ class Lane {
       else this.to.write(chunk);
     }
     if (!this.frozen && this.queue.length > 0) {
-      this.timer = setTimeout(() => this.flush(), this.queue[0].dueAt - Date.now()).unref();
+      this.timer = setTimeout(() => this.flush(), Math.max(this.queue[0].dueAt - Date.now(), 0)).unref();
     }
     if (this.frozen || this.to.writableNeedDrain) this.from.pause();
     else this.from.resume();

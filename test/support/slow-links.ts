@@ -14,7 +14,8 @@ class DelayLine {
   private drain(): void {
     this.timer = undefined;
     while (!this.timer && this.tasks.length > 0 && this.tasks[0].dueAt <= performance.now()) this.tasks.shift()!.run();
-    if (this.tasks.length > 0) this.timer ??= setTimeout(() => this.drain(), this.tasks[0].dueAt - performance.now());
+    if (this.tasks.length > 0)
+      this.timer ??= setTimeout(() => this.drain(), Math.max(this.tasks[0].dueAt - performance.now(), 0));
   }
 }
 
