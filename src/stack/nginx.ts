@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { generateNginxConfig, type NginxConfigOptions } from "../balancer/nginx-config";
@@ -29,6 +30,12 @@ export interface NginxServer {
 
 const PROCESSES = 2;
 
+/** Under root, NGINX gives its processes to `nobody`. Some builds expect a group of that name, which Debian lacks. */
+export function userDirective(): string {
+  if (process.getuid?.() !== 0) return "";
+  return `user nobody ${execFileSync("id", ["-gn", "nobody"], { encoding: "utf8" }).trim()};\n`;
+}
+
 /** Starts NGINX on loopback with the configuration that `warren nginx` would print. */
 export function startNginx({ port, ...options }: NginxOptions): Promise<NginxServer> {
   return onPort(port, "NGINX", (chosen) => startOn(chosen, options));
@@ -43,7 +50,7 @@ async function startOn(port: number, { abort, ...options }: Omit<NginxOptions, "
 
   function writeConfig(): void {
     const generated = generateNginxConfig(settings);
-    writeFileSync(file, generated.config);
+    writeFileSync(file, userDirective() + generated.config);
     settings.previous = placement = generated.plan.placement;
   }
 

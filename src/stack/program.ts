@@ -21,7 +21,7 @@ export interface ProgramOptions {
 export type Program = Child;
 
 const PROBE_TIMEOUT_MS = 2000;
-const LISTENING = /^\{.*"port":\d+.*"msg":"(?:Listening|The gateway is listening)"\}$/m;
+const LISTENING = { worker: /^\{.*"msg":"Listening"\}$/m, gateway: /^\{.*"msg":"The gateway is listening"\}$/m };
 
 /** Starts a Node program. */
 export async function startProgram(options: ProgramOptions): Promise<Program> {
@@ -41,14 +41,17 @@ export async function startProgram(options: ProgramOptions): Promise<Program> {
 export async function startGatewayProgram(env: NodeJS.ProcessEnv): Promise<{ program: Program; url: string }> {
   const own = { HOST: LOOPBACK, GATEWAY_PORT: "0", LOG_LEVEL: "info" };
   const program = await startProgram({ args: ["gateway"], env: { ...own, ...env } });
-  const url = `http://${LOOPBACK}:${(await portsOf(program)).port}`;
+  const url = `http://${LOOPBACK}:${(await portsOf(program, "gateway")).port}`;
   await program.waitUntil(() => answersOk(`${url}/readyz`));
   return { program, url };
 }
 
 /** The ports of a worker or a gateway that was given port 0. It logs them, at the level `info`, once it listens. */
-export async function portsOf(program: Program): Promise<{ port: number; adminPort?: number }> {
-  const line = () => LISTENING.exec(program.output())?.[0];
+export async function portsOf(
+  program: Program,
+  kind: keyof typeof LISTENING,
+): Promise<{ port: number; adminPort?: number }> {
+  const line = () => LISTENING[kind].exec(program.output())?.[0];
   await program.waitUntil(() => line() !== undefined);
   return JSON.parse(line()!) as { port: number; adminPort?: number };
 }

@@ -5,6 +5,7 @@ import { freePort } from "../../src/stack";
 import { findBinary } from "../../src/stack/binaries";
 import { Child } from "../../src/stack/child";
 import { temporaryFolder } from "../../src/stack/folder";
+import { userDirective } from "../../src/stack/nginx";
 import { acceptsConnections } from "../../src/stack/ports";
 import { cleanUps, poll, startBackends, upgrade } from "../balancer/backends";
 import { until } from "../support/wait";
@@ -14,7 +15,7 @@ test("the NGINX pod's script takes up a new configuration, outlasts a bad one, a
   const file = join(folder.path, "nginx.conf");
   const options = { listen: { host: "127.0.0.1", port }, runtimeDir: folder.path, processes: 1 };
   function replaceFile(config: string): void {
-    writeFileSync(`${file}.new`, config);
+    writeFileSync(`${file}.new`, userDirective() + config);
     renameSync(`${file}.new`, file);
   }
   replaceFile(generateNginxConfig({ ...options, affinity: [before] }).config);

@@ -76,7 +76,12 @@ test("a worker with a heap of 128 MB refuses a nested event in its ack, and clos
   expect((await connectAs(worker.url)).connected).toBe(true);
 });
 
-test.each(["40 ", "43 1", "4 "])("a nested packet that starts with %j closes its connection", async (start) => {
+test.each([
+  ["40", "PAYLOAD_TOO_LARGE"],
+  ["40 ", "MALFORMED"],
+  ["43 1", "MALFORMED"],
+  ["4 ", "MALFORMED"],
+])("a nested packet that starts with %j closes its connection", async (start, code) => {
   const worker = await spawnWorker(clusterEnv(SMALL_HEAP));
   const socket = new WebSocket(`${worker.url}/socket.io/?EIO=4&transport=websocket`);
   afterTest(() => socket.terminate());
@@ -86,5 +91,5 @@ test.each(["40 ", "43 1", "4 "])("a nested packet that starts with %j closes its
   socket.send(`${start}{"a":${nested(500_000)}}`);
   await until(() => socket.readyState === WebSocket.CLOSED);
   expect(frames).toEqual([]);
-  expect(await worker.metric('warren_client_events_refused_total{code="PAYLOAD_TOO_DEEP"}')).toBe(1);
+  expect(await worker.metric(`warren_client_events_refused_total{code="${code}"}`)).toBe(1);
 });

@@ -69,7 +69,7 @@ export async function spawnWorker(env: Env, { waitUntilReady = true } = {}) {
     env: { PORT: "0", ADMIN_PORT: "0", LOG_LEVEL: "info", ...env },
   });
   afterTest(() => program.kill());
-  const { port, adminPort } = await portsOf(program);
+  const { port, adminPort } = await portsOf(program, "worker");
   const addresses = addressesOf(port, adminPort!);
   if (waitUntilReady) await program.waitUntil(() => answersOk(`${addresses.adminUrl}/readyz`));
   return Object.assign(program, addresses);
