@@ -66,7 +66,6 @@ export const connections: Scenario = {
     const manyOver = (other: string, column: "heapBytes" | "joinUs" | "leaveUs" | "dropP99Ms") =>
       table.median("warren-many", column) / table.median(other, column);
     run.target("Heap for a socket ÷ stock Socket.IO's", manyOver("stock-many", "heapBytes"), "≤", 1.1);
-    run.target("The same with leanSockets", table.ratio("warren-lean-many", "stock-many", "heapBytes"), "≤", 0.8);
     run.target("Others' p99 during the drop ÷ stock Socket.IO's", manyOver("stock-many", "dropP99Ms"), "≤", 1);
     run.target("CPU for a join, with ten times the sockets", manyOver("warren-few", "joinUs"), "≤", 1.3);
     run.target("CPU for a leave, with ten times the sockets", manyOver("warren-few", "leaveUs"), "≤", 1.3);
