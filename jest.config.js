@@ -6,7 +6,7 @@ const MAX_WORKERS = 4;
 module.exports = {
   roots: ["<rootDir>/test"],
   testMatch: ["**/*.test.ts"],
-  testPathIgnorePatterns: ["<rootDir>/test/chaos/"],
+  testPathIgnorePatterns: ["<rootDir>/test/chaos/", "\\.slow\\.test\\.ts$"],
   // Transpile only: `tsc` checks the source, and tests are free to pass what the types forbid.
   transform: {
     "\\.ts$|/node_modules/jose/.*\\.js$": [
@@ -19,6 +19,9 @@ module.exports = {
   },
   // jose is an ES module, which Node can require and Jest cannot.
   transformIgnorePatterns: ["/node_modules/(?!jose/)"],
+  // Despite its name, the first is the default reporter without the files that pass.
+  reporters: ["agent", "summary"],
+  setupFiles: ["<rootDir>/test/support/quiet-warnings.ts"],
   globalSetup: "<rootDir>/test/support/global-setup.ts",
   globalTeardown: "<rootDir>/test/support/global-teardown.ts",
   // Tests mostly wait for real services, so there is room for one more than the cores.

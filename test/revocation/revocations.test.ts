@@ -148,7 +148,8 @@ test("a failover of Sentinel to a replica that lacks a revocation loses none, an
   expect(await ask(replicas[0], "EXISTS", keyOf("ours", "ann"))).toBe(0);
   await primaries[0].kill();
   expect(await worker.isRevoked(ANN)).toBe(true);
-  await until(() => ask(replicas[0], "EXISTS", keyOf("ours", "ann")));
+  // Sentinel closes the connections of the replica that it promotes.
+  await until(() => ask(replicas[0], "EXISTS", keyOf("ours", "ann")).catch(() => 0));
   await (await open(url, "ours")).revoke(BOB);
   expect(await worker.isRevoked(BOB)).toBe(true);
 });

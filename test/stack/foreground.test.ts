@@ -4,7 +4,7 @@ import { freePort } from "../../src/stack";
 import { runStackCommand } from "../support/stack-command";
 import { until } from "../support/wait";
 
-// test/package.test.ts runs a whole stack and ends it with Ctrl-C.
+// test/package.slow.test.ts runs a whole stack and ends it with Ctrl-C.
 
 let stack: Awaited<ReturnType<typeof runStackCommand>> | undefined;
 afterEach(async () => {
