@@ -38,7 +38,7 @@ x-worker: &worker
 
 services:
   rabbitmq:
-    image: rabbitmq:4.2
+    image: rabbitmq:4.3
     hostname: rabbitmq
     restart: unless-stopped
     environment:
@@ -104,7 +104,7 @@ services:
       test: [CMD, node, -e, "fetch('http://127.0.0.1:8081/readyz').then((r) => process.exit(r.ok ? 0 : 1))"]
 
   nginx:
-    image: nginx:1.28-alpine
+    image: nginx:1.30-alpine
     user: nginx
     restart: unless-stopped
     cap_drop: [ALL]
@@ -124,7 +124,7 @@ services:
 
   # docker compose --profile monitoring up
   prometheus:
-    image: prom/prometheus:v3.5.0
+    image: prom/prometheus:v3.13.7
     profiles: [monitoring]
     volumes: ["./deploy/prometheus:/etc/prometheus:ro"]
     ports: ["127.0.0.1:9090:9090"]
@@ -133,7 +133,7 @@ services:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
 
   grafana:
-    image: grafana/grafana:12.1.0
+    image: grafana/grafana:13.4.1
     profiles: [monitoring]
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"

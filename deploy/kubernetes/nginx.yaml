@@ -24,7 +24,7 @@ spec:
             matchLabels: { app.kubernetes.io/name: warren, app.kubernetes.io/component: nginx }
       containers:
         - name: nginx
-          image: nginx:1.28-alpine
+          image: nginx:1.30-alpine
           command: [sh, /etc/warren/run-nginx.sh, /etc/warren/nginx.conf]
           ports:
             - { name: http, containerPort: 8080 }

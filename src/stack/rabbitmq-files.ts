@@ -25,6 +25,9 @@ export interface NodeLayout {
 }
 
 const ERLANG_LOOPBACK = `{${LOOPBACK.replaceAll(".", ",")}}`;
+/** Has RabbitMQ 4.2 refuse what later versions do. Version 3 ignores it here, but would not start with it in rabbitmq.conf. */
+const ADVANCED_CONFIG =
+  "[{rabbit, [{permit_deprecated_features, #{transient_nonexcl_queues => false, global_qos => false}}]}].\n";
 
 /**
  * Writes a node's files and returns the environment that points RabbitMQ at them, and away from every file and port of
@@ -52,7 +55,7 @@ export function prepareNode(node: NodeLayout): NodeJS.ProcessEnv {
     RABBITMQ_CONF_ENV_FILE: file("rabbitmq-env.conf", ""),
     RABBITMQ_CONFIG_FILE: file("rabbitmq.conf", configuration(node)),
     RABBITMQ_CONFIG_FILES: join(node.folder, "conf.d"),
-    RABBITMQ_ADVANCED_CONFIG_FILE: file("advanced.config", "[].\n"),
+    RABBITMQ_ADVANCED_CONFIG_FILE: file("advanced.config", ADVANCED_CONFIG),
     RABBITMQ_ENABLED_PLUGINS_FILE: file("enabled_plugins", `[${node.plugins.join(",")}].\n`),
     RABBITMQ_MNESIA_BASE: join(node.folder, "data"),
     RABBITMQ_LOG_BASE: join(node.folder, "log"),
