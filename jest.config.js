@@ -27,4 +27,6 @@ module.exports = {
   // Tests mostly wait for real services, so there is room for one more than the cores.
   maxWorkers: Math.min(availableParallelism() + 1, MAX_WORKERS),
   testTimeout: 120_000,
+  // The Redis adapters that the migration tests use leave the timers of their requests running.
+  workerGracefulExitTimeout: 15_000,
 };
