@@ -1,5 +1,4 @@
 import type { Socket } from "socket.io";
-import { PacketType } from "socket.io-parser";
 import type { Warnings } from "../base/warnings";
 import { Flag } from "../protocol/record";
 import type { EncodedPacket } from "./encoded-packet";
@@ -11,7 +10,7 @@ import { UwsGuard } from "./uws-guard";
 
 /** What all writers of a worker share. */
 export interface WriterContext {
-  readonly monitor: Pick<SlowConsumerMonitor, "limitBytes" | "suspect" | "holdReply" | "evict">;
+  readonly monitor: Pick<SlowConsumerMonitor, "limitBytes" | "suspect" | "holdText" | "evict">;
   readonly warnings: Pick<Warnings, "once">;
   readonly writes: Counters["writes"];
 }
@@ -23,9 +22,15 @@ export enum Queued {
   Prompt,
 }
 
-const ACK_PACKET = new RegExp(`^[${PacketType.ACK}${PacketType.BINARY_ACK}]`);
 /** What a packet without data, such as a pong, counts for. */
 const CONTROL_PACKET_BYTES = 16;
+
+/** Engine.IO passes a packet's options on to its `packetCreate` listeners. */
+interface WriteOptions {
+  event?: object;
+  compress?: boolean;
+  wsPreEncodedFrame?: Buffer[];
+}
 
 const WRITER = Symbol("warren.writer");
 type HasWriter = { [WRITER]?: ConnectionWriter };
@@ -78,7 +83,8 @@ export class ConnectionWriter {
 
   /** The public path: polling, an upgrade in progress, compression, binary, custom parsers. */
   write(packet: EncodedPacket): void {
-    const options = {
+    const options: WriteOptions = {
+      event: packet.parts,
       compress: !(packet.flags & Flag.Uncompressed),
       wsPreEncodedFrame: packet.frame && [packet.frame.buffer],
     };
@@ -105,6 +111,10 @@ export class ConnectionWriter {
 
   get isOpen(): boolean {
     return this.connection.readyState !== "closed";
+  }
+
+  get hasBuffered(): boolean {
+    return hasBufferedPackets(this.connection);
   }
 
   /** Bytes that wait in this process for the client. */
@@ -149,7 +159,10 @@ export class ConnectionWriter {
     this[WRITER]!.#findTcp();
   }
 
-  static #beforePacket(this: WithWriter, { data }: { data?: string | { byteLength?: number } }): void {
+  static #beforePacket(
+    this: WithWriter,
+    { data, options }: { data?: string | { byteLength?: number }; options?: WriteOptions },
+  ): void {
     const writer = this[WRITER]!;
     writer.flush();
     writer.#mayGather = false;
@@ -157,8 +170,7 @@ export class ConnectionWriter {
     const length = typeof data === "string" ? data.length : (data?.byteLength ?? CONTROL_PACKET_BYTES);
     writer.#bufferedBytes += length;
     const { monitor } = writer.context;
-    const isReply = data === undefined || (typeof data === "string" && ACK_PACKET.test(data));
-    if (isReply && !this.transport.writable) monitor.holdReply(writer, length);
+    if (!this.transport.writable) monitor.holdText(writer, typeof data === "string" ? data : "", options?.event);
     const queuedBytes = writer.#findTcp()?.queuedBytes ?? writer.#uws?.backlogBytes ?? 0;
     if (writer.#bufferedBytes + queuedBytes > monitor.limitBytes) monitor.suspect(writer);
   }

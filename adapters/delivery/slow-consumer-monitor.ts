@@ -1,11 +1,8 @@
-import { getHeapStatistics } from "node:v8";
-import { EvictingPool } from "../base/evicting-pool";
 import { LARGEST_PAYLOAD_BYTES } from "../protocol/limits";
+import { UnreadText, type Reader } from "./unread-text";
 
 /** One client's connection, as the monitor sees it. */
-interface Watched {
-  readonly isOpen: boolean;
-  readonly backlogBytes: number;
+interface Watched extends Reader {
   evict(): void;
 }
 
@@ -18,12 +15,6 @@ const CHECKS_WITHOUT_GAIN = 60;
 /** A client that falls further behind by this many times the limit goes at once, which bounds its memory. */
 const MAX_GROWTH_FACTOR = 16;
 
-/** Replies are text on the heap, made for one client each, and that client decides how many there are. */
-const MAX_REPLY_BYTES = getHeapStatistics().heap_size_limit / 16;
-/** What Engine.IO's record of a packet takes beside its text, and so at most how many times the text's length it takes. */
-const PACKET_BYTES = 192;
-const MAX_PACKET_FACTOR = 16;
-
 interface Suspicion {
   /** The backlog in bytes at the first check, and at the latest. */
   first?: number;
@@ -35,15 +26,13 @@ interface Suspicion {
 
 /**
  * Evicts clients that do not keep up. One burst can put a healthy client over the limit, so a client goes only when
- * it stays over and does not gain on its backlog, or when all clients' unread replies are too many and it has the most.
+ * it stays over and does not gain on its backlog, or when too much text waits for all clients and it has the most.
  */
 export class SlowConsumerMonitor {
   readonly #suspects = new Map<Watched, Suspicion>();
-  readonly #replies = new EvictingPool<Watched>(
-    MAX_REPLY_BYTES,
-    // In the next tick, since Engine.IO is in the middle of a write.
-    (writer) => process.nextTick(() => writer.isOpen && this.evict(writer, writer.backlogBytes)),
-    (writer) => (writer.isOpen ? MAX_PACKET_FACTOR * writer.backlogBytes : 0),
+  // In the next tick, since Engine.IO is in the middle of a write.
+  readonly #unread = new UnreadText<Watched>((writer) =>
+    process.nextTick(() => writer.isOpen && this.evict(writer, writer.backlogBytes)),
   );
   #checkScheduled = false;
 
@@ -58,9 +47,10 @@ export class SlowConsumerMonitor {
     this.#scheduleCheck();
   }
 
-  /** Counts a reply that has to wait for its client. */
-  holdReply(writer: Watched, length: number): void {
-    this.#replies.add(writer, PACKET_BYTES + length);
+  /** Counts a packet that has to wait for its client. Those of the same `event` share their text. */
+  holdText(writer: Watched, text: string, event?: object): void {
+    if (!writer.hasBuffered) this.#unread.recountOf(writer);
+    this.#unread.add(writer, text, event);
     this.#scheduleCheck();
   }
 
@@ -87,8 +77,8 @@ export class SlowConsumerMonitor {
         this.evict(writer, backlog);
       }
     }
-    this.#replies.recount();
-    if (this.#suspects.size > 0 || !this.#replies.isEmpty) this.#scheduleCheck();
+    this.#unread.recount();
+    if (this.#suspects.size > 0 || !this.#unread.isEmpty) this.#scheduleCheck();
   }
 
   #shouldEvict(suspicion: Suspicion, backlog: number): boolean {

@@ -16,11 +16,14 @@ export interface Span {
   commas: number;
   /** Arrays and objects, at any level. */
   containers: number;
+  /** Members of objects, at any level. */
+  members: number;
 }
 
 const SPACE = 0x20;
 const QUOTE = 0x22;
 const COMMA = 0x2c;
+const COLON = 0x3a;
 const BACKSLASH = 0x5c;
 const OPEN_BRACKET = 0x5b;
 const CLOSE_BRACKET = 0x5d;
@@ -30,14 +33,15 @@ const CLOSE_BRACE = 0x7d;
 /** The value that starts at `start`. */
 export function spanAt(text: string, start: number): Span {
   const first = text.charCodeAt(start);
-  if (first === QUOTE) return { start, end: stringEnd(text, start), depth: 0, commas: 0, containers: 0 };
+  if (first === QUOTE) return { start, end: stringEnd(text, start), depth: 0, commas: 0, containers: 0, members: 0 };
   if (first !== OPEN_BRACE && first !== OPEN_BRACKET)
-    return { start, end: literalEnd(text, start), depth: 0, commas: 0, containers: 0 };
+    return { start, end: literalEnd(text, start), depth: 0, commas: 0, containers: 0, members: 0 };
 
   let at = start + 1;
   let depth = 1;
   let commas = 0;
   let containers = 1;
+  let members = 0;
   for (let open = 1; open > 0 && at < text.length;) {
     const code = text.charCodeAt(at);
     if (code === QUOTE) {
@@ -49,9 +53,15 @@ export function spanAt(text: string, start: number): Span {
       containers++;
     } else if (code === CLOSE_BRACE || code === CLOSE_BRACKET) open--;
     else if (code === COMMA) commas++;
+    else if (code === COLON) members++;
     at++;
   }
-  return { start, end: at, depth, commas, containers };
+  return { start, end: at, depth, commas, containers, members };
+}
+
+/** The most heap that parsing it takes, apart from its strings' characters. An object whose key is a number is dearest. */
+export function parsedBytesOf({ commas, containers, members }: Span): number {
+  return 32 * commas + 64 * containers + 300 * members;
 }
 
 /** Walks the array at `start`. `visit` gets the start of each element and returns its end. */

@@ -80,7 +80,7 @@ export class ClientRequests {
     return isFirstPage ? watches.start(socket, named, limit, check) : watches.nextPage(socket, named, limit, cursor);
   }
 
-  #publish(socket: Socket, { fields, data }: HeldRequest): Promise<Partial<Kept>> {
+  #publish(socket: Socket, { fields, data, fault }: HeldRequest): Promise<Partial<Kept>> {
     const { access, sender } = this.parts;
     const { event } = fields;
     const { name, room } = access.check(socket, "publish", fields.room);
@@ -88,6 +88,7 @@ export class ClientRequests {
       throw new WarrenError("INVALID_EVENT", 'Expected "event" to be "client:" followed by up to 200 characters');
     }
     const [volatile, keep] = [flag(fields, "volatile"), flag(fields, "keep")];
+    if (fault) throw fault;
     const from = { room: name, ...access.identityOf(socket) };
     const args = () => [data(), from];
     return sender.send(socket, socket.nsp.name, { room, event, args, volatile, keep });

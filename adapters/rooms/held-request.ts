@@ -6,11 +6,13 @@ import { checkAttachments, decodePayload, encodePayload, Kind } from "../protoco
 /** What a client sent. `null` counts as absent, and a field that is not known is ignored. */
 export type Fields = Partial<Record<string, unknown>>;
 
-/** A client's request in a form that can wait. Parsed, its JSON could take thirty times the memory of its text. */
+/** A client's request in a form that can wait. Parsed, its JSON could take fifty times the memory of its text. */
 export interface HeldRequest {
   readonly fields: Fields;
   /** Parses the `data` of a publish anew at each call. */
   readonly data: () => unknown;
+  /** What is wrong with that `data`. It is told only to a client that has the right to publish. */
+  readonly fault?: Error;
   /** About how much memory the request takes until it is answered. */
   readonly bytes: number;
 }
@@ -19,7 +21,7 @@ export interface HeldRequest {
 export const REQUEST_BYTES = 2048;
 const FIELDS = ["room", "event", "volatile", "keep", "limit", "cursor", "before"];
 
-/** Throws unless the request is an object, and a publish's data is within the limits. */
+/** Throws unless the request is an object. */
 export function holdRequest(
   name: keyof RoomRequests,
   request: unknown,
@@ -34,8 +36,12 @@ export function holdRequest(
   for (const field of FIELDS) bytes += textBytesOf((fields[field] = withoutContent((request as Fields)[field])));
   if (name !== "warren:publish") return { fields, bytes, data: () => null };
 
-  const payload = encodeData((request as Fields).data ?? null, namespace, limits);
-  return { fields, bytes: bytes + payload.body.length, data: () => decodePayload(payload).at(-1) };
+  try {
+    const payload = encodeData((request as Fields).data ?? null, namespace, limits);
+    return { fields, bytes: bytes + payload.body.length, data: () => decodePayload(payload).at(-1) };
+  } catch (fault) {
+    return { fields, bytes, data: () => null, fault: fault as Error };
+  }
 }
 
 /** For a value that must be no array or object: an empty one is refused in the same words, and takes no memory. */

@@ -1,6 +1,7 @@
 import type { Counter } from "prom-client";
 import type { Namespace, Server, Socket } from "socket.io";
 import { messageOf, WarrenError, type ErrorCode } from "../base/errors";
+import { HEAP_SHARE_BYTES } from "../base/heap";
 import { metricsOn } from "../base/metrics";
 import { invalid } from "../base/option-checks";
 import { WaitingBudget } from "../base/waiting-budget";
@@ -52,7 +53,6 @@ const OUTAGES: Partial<Record<ErrorCode, string>> = {
   BUFFER_FULL: "The worker has too much waiting for the broker, so the event may not have reached everyone",
 };
 const RESUME_RETRY_MS = 1000;
-const MAX_WAITING_BYTES = 32 * 1024 * 1024;
 
 /** Presence events, client publish and history on one server. It builds the parts, and answers for them. */
 export class RoomService implements Rooms {
@@ -104,7 +104,7 @@ export class RoomService implements Rooms {
     const whenReplayed = (socket: Socket) => adapter.whenReplayed(socket);
     const { counter, observe } = metricsOn(registry);
     const shed = counter("warren_requests_shed_total", "Requests of clients refused because too much was waiting");
-    const waiting = (this.waiting = new WaitingBudget(MAX_WAITING_BYTES, () => shed.inc()));
+    const waiting = (this.waiting = new WaitingBudget(HEAP_SHARE_BYTES, () => shed.inc()));
     this.#requests = new ClientRequests(settings, { access, sender, limits, waiting, watches, history, whenReplayed });
 
     this.#historyMetrics = createHistoryMetrics(registry);

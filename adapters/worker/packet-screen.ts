@@ -1,6 +1,7 @@
 import { PacketType } from "socket.io-parser";
+import { HEAP_SHARE_BYTES } from "../base/heap";
 import type { Connection } from "../delivery/internals";
-import { spanAt } from "../protocol/json-spans";
+import { parsedBytesOf, spanAt } from "../protocol/json-spans";
 import { DEEPEST_PAYLOAD } from "../protocol/limits";
 import { excessOfText, tooLarge, type Excess, type PayloadLimits } from "./excess";
 import { PendingConnects } from "./pending-connects";
@@ -12,6 +13,8 @@ const PACKET_START = /^([0-6])(?:(?<=[56])(\d{1,2})-)?(\/[^,]{0,16384}(?:,|$))?(
 const MAX_ATTACHMENTS = 10;
 /** A shorter event is cheap to parse, whatever it holds. */
 const SCREENED_FROM_CHARACTERS = 16 * 1024;
+
+const TOO_MANY_VALUES: Excess = { code: "PAYLOAD_TOO_LARGE", message: "Too many values for this worker's memory" };
 
 export interface ScreenHooks {
   readonly unfinished: Pick<UnfinishedInput, "add" | "release">;
@@ -38,21 +41,23 @@ interface Incomplete {
 type Decode = (data: unknown) => void;
 
 /**
- * Stands between each connection and Socket.IO's decoder. Parsed, JSON can take thirty times the memory of its text. So
+ * Stands between each connection and Socket.IO's decoder. Parsed, JSON can take fifty times the memory of its text. So
  * the decoder is given a packet only once it is whole, within its limits, and of a type that its sender may send.
  */
 export class PacketScreens {
   readonly #admitted = new WeakSet<Connection>();
   readonly #incomplete = new WeakMap<Connection, Incomplete>();
   readonly #connects = new PendingConnects();
-  /** The application asked for an ack, and may expect it to be deeper than it lets events be. */
+  /** The application asked for an ack, and may expect it to be larger and deeper than it lets events be. */
   readonly #ackLimits: PayloadLimits;
+  /** Socket.IO parses all the packets of a POST before it handles the first. */
+  #parsedInTickBytes = 0;
 
   constructor(
     private readonly eventLimits: PayloadLimits,
     private readonly hooks: ScreenHooks,
   ) {
-    this.#ackLimits = { ...eventLimits, maxDepth: Math.max(eventLimits.maxDepth, DEEPEST_PAYLOAD) };
+    this.#ackLimits = { maxBytes: Infinity, maxDepth: Math.max(eventLimits.maxDepth, DEEPEST_PAYLOAD) };
   }
 
   install(connection: Connection): void {
@@ -79,15 +84,26 @@ export class PacketScreens {
     }
     if (type === PacketType.CONNECT) {
       const code = this.#connects.add(connection, text, start.length);
-      return code ? this.hooks.end(connection, code) : decode(text);
+      return code ? this.hooks.end(connection, code) : decode(copyOf(text));
     }
 
-    const header = { type, namespace, id };
-    const isScreened = text.length >= SCREENED_FROM_CHARACTERS && type !== PacketType.DISCONNECT;
-    const excess = isScreened ? excessOfText(spanAt(text, start.length), this.#limitsOf(type)) : undefined;
+    const isScreened = text.length >= SCREENED_FROM_CHARACTERS || connection.transport.name === "polling";
+    const excess = isScreened && text.length > start.length ? this.#excessOf(type, text, start.length) : undefined;
+    if (!count && !excess) return decode(text);
+    const header = { type, namespace: copyOf(namespace), id: copyOf(id) };
     if (count) this.#awaitAttachments(connection, header, excess ? undefined : text, Number(count));
     if (excess) this.#refuse(connection, header, excess);
-    else if (!count) decode(text);
+  }
+
+  #excessOf(type: PacketType, text: string, start: number): Excess | undefined {
+    const span = spanAt(text, start);
+    const excess = excessOfText(span, this.#limitsOf(type));
+    if (excess) return excess;
+    const bytes = parsedBytesOf(span);
+    if (this.#parsedInTickBytes + bytes > HEAP_SHARE_BYTES) return TOO_MANY_VALUES;
+    if (this.#parsedInTickBytes === 0) process.nextTick(() => (this.#parsedInTickBytes = 0));
+    this.#parsedInTickBytes += bytes;
+    return undefined;
   }
 
   #maySend(connection: Connection, type: PacketType, hasJson: boolean, attachments: string | undefined): boolean {
@@ -98,9 +114,7 @@ export class PacketScreens {
     return !isBinary || (Number(attachments) >= 1 && Number(attachments) <= MAX_ATTACHMENTS);
   }
 
-  #awaitAttachments(connection: Connection, { type, namespace, id }: Header, text: string | undefined, count: number) {
-    // Copies, since a part of a string keeps all of that string on the heap.
-    const header = { type, namespace: Buffer.from(namespace).toString(), id: Buffer.from(id).toString() };
+  #awaitAttachments(connection: Connection, header: Header, text: string | undefined, count: number) {
     const parts = text === undefined ? [] : [Buffer.from(text)];
     this.#incomplete.set(connection, { header, parts, attachedBytes: 0, missing: count });
     if (parts[0]) this.hooks.unfinished.add(connection, parts[0].length);
@@ -108,7 +122,7 @@ export class PacketScreens {
 
   #attach(connection: Connection, packet: Incomplete, attachment: Buffer, decode: Decode): void {
     const { unfinished } = this.hooks;
-    const { maxBytes } = this.eventLimits;
+    const { maxBytes } = this.#limitsOf(packet.header.type);
     if (packet.parts.length > 0 && (packet.attachedBytes += attachment.length) > maxBytes) {
       packet.parts = [];
       unfinished.release(connection);
@@ -131,5 +145,8 @@ export class PacketScreens {
     return isEvent(type) ? this.eventLimits : this.#ackLimits;
   }
 }
+
+/** For text that is kept. A packet can be a slice of a whole POST, and a slice keeps all of that on the heap. */
+const copyOf = (text: string): string => Buffer.from(text).toString();
 
 const isEvent = (type: PacketType): boolean => type === PacketType.EVENT || type === PacketType.BINARY_EVENT;

@@ -2,16 +2,15 @@ import { PacketType } from "socket.io-parser";
 import { ignore } from "../base/promises";
 import { WaitingBudget } from "../base/waiting-budget";
 import type { Connection } from "../delivery/internals";
-import { spanAt } from "../protocol/json-spans";
+import { parsedBytesOf, spanAt } from "../protocol/json-spans";
 
 /** Of a packet's `auth`, which anyone can send, and which Socket.IO keeps parsed for as long as the socket lives. */
 const MAX_CHARACTERS = 1024 * 1024;
 const MAX_VALUES = 4096;
 
 const MAX_PENDING_BYTES = 16 * 1024 * 1024;
-/** The heap that a socket takes while it is in middleware, and that a parsed value takes. */
+/** The heap that a socket takes while it is in middleware. */
 const SOCKET_BYTES = 4096;
-const VALUE_BYTES = 64;
 /** Middleware goes on after its connection has closed, and nothing tells when it is done. */
 const LONGEST_MIDDLEWARE_MS = 10_000;
 
@@ -25,11 +24,10 @@ export class PendingConnects {
   /** Returns the code of a refusal, if the packet may not be parsed. Its JSON starts at `start`. */
   add(connection: Connection, text: string, start: number): string | undefined {
     if (text.length > MAX_CHARACTERS) return "PAYLOAD_TOO_LARGE";
-    const { commas, containers } = spanAt(text, start);
-    const values = commas + containers;
-    if (values > MAX_VALUES) return "PAYLOAD_TOO_LARGE";
+    const span = spanAt(text, start);
+    if (span.commas + span.containers > MAX_VALUES) return "PAYLOAD_TOO_LARGE";
     // A character takes up to two bytes.
-    const release = this.#budget.hold(connection, SOCKET_BYTES + 2 * text.length + VALUE_BYTES * values);
+    const release = this.#budget.hold(connection, SOCKET_BYTES + 2 * text.length + parsedBytesOf(span));
     if (!release) return "RATE_LIMITED";
     (this.#unanswered.get(connection) ?? this.#follow(connection)).push(release);
     return undefined;

@@ -45,10 +45,9 @@ describe("an evicting pool", () => {
 
   test("evicts nobody for what has been freed meanwhile", () => {
     const evict = jest.fn();
-    const pool = new EvictingPool<string>(100, evict, (holder) => (holder === "gone" ? 0 : Infinity));
+    const pool = new EvictingPool<string>(100, evict);
     pool.add("released", 90);
     pool.release("released");
-    pool.add("gone", 90);
     pool.add("new", 50);
     expect(evict).not.toHaveBeenCalled();
   });

@@ -2,11 +2,29 @@ import { once } from "node:events";
 import { createServer, request } from "node:http";
 import { signToken } from "../../src/tokens/token";
 import { range } from "../support/cluster";
-import { emptyObjects, isOpenOnceRead, joinRaw, nestedArrays, openPolling, openRaw } from "../support/raw-clients";
+import {
+  emptyObjects,
+  isOpenOnceRead,
+  joinRaw,
+  nestedArrays,
+  numberedKeys,
+  openPolling,
+  openRaw,
+} from "../support/raw-clients";
 import { startRelay } from "../support/relay";
 import { amqpUrl, redisUrl } from "../support/services";
 import { nextEvent, until } from "../support/wait";
-import { afterTest, clusterEnv, connectAs, connected, JWT_SECRET, openClient, spawnWorker } from "../support/worker";
+import {
+  afterTest,
+  clusterEnv,
+  connectAs,
+  connected,
+  JWT_SECRET,
+  openClient,
+  publisherOf,
+  spawnWorker,
+  tokenFor,
+} from "../support/worker";
 
 const MB = 1_000_000;
 const GRANT = { rooms: ["chat"], publish: ["*"], history: ["*"], presence: ["*"] };
@@ -16,13 +34,15 @@ async function start(more = {}) {
   const [broker, redis] = [await startRelay(amqpUrl()), await startRelay(redisUrl())];
   afterTest(() => Promise.all([broker.close(), redis.close()]));
   const services = { AMQP_URL: broker.url, REDIS_URL: redis.url, INBOUND_EVENTS: "vote", ALLOW_EIO3: "true" };
-  const worker = await spawnWorker(clusterEnv({ ...services, NODE_OPTIONS: "--max-old-space-size=128", ...more }));
+  const env = clusterEnv({ ...services, NODE_OPTIONS: "--max-old-space-size=128", ...more });
+  const worker = await spawnWorker(env);
   const tokenOf = (grant: object) =>
     signToken({ sub: "ann", tenant: "acme", ...grant }, { secret: JWT_SECRET, audience: "warren" });
   const bystander = await connected(openClient(worker.url, { auth: { token: await tokenOf({ tenant: "globex" }) } }));
   const token = await tokenOf(GRANT);
   return {
     ...worker,
+    env: { ...env, REDIS_URL: redisUrl() },
     broker,
     redis,
     token,
@@ -41,6 +61,7 @@ const acksOf = ({ texts }) => texts.filter((text: string) => text.startsWith("43
 describe.each([
   ["empty objects", emptyObjects],
   ["nested arrays", nestedArrays],
+  ["numbered keys", numberedKeys],
 ])("2 MB of %s", (_shape, json) => {
   const PACKETS = {
     CONNECT: (data) => `40{"token":${data}}`,
@@ -87,6 +108,20 @@ test("packets within the limit wait for their attachments as bytes, and are then
   await worker.expectAlive();
 });
 
+test("a POST of many small events is parsed only as far as the heap allows", async () => {
+  const worker = await start();
+  const session = await openPolling(worker.url);
+  await session.post(`40{"token":"${worker.token}"}`);
+  await session.poll();
+  await session.post(
+    range(130)
+      .map((id) => `42${id}["x",${numberedKeys(15_000)}]`)
+      .join("\x1e"),
+  );
+  await worker.expectAlive();
+  expect(await worker.refused("PAYLOAD_TOO_LARGE")).toBe(10);
+});
+
 describe("requests that have to wait", () => {
   const publish = (id: number, data: string, keep = false) =>
     `42${id}["warren:publish",{"room":"chat","event":"client:x","keep":${keep},"data":${data}}]`;
@@ -99,6 +134,16 @@ describe("requests that have to wait", () => {
     await Promise.race([until(() => acksOf(socket).length === 190), socket.closed]);
     await worker.expectAlive();
     expect(acksOf(socket).filter((ack) => !ack.includes('"ok":true'))).toEqual([]);
+  });
+
+  test("many clients' kept events, in two bytes a character, wait for a slow Redis", async () => {
+    const [worker, count] = [await start(), 190];
+    const sockets = await worker.join(8);
+    worker.redis.setLatency(400);
+    for (const socket of sockets)
+      for (const id of range(count)) socket.send(publish(id, `"€${"x".repeat(60_000)}"`, true));
+    await Promise.race([until(() => sockets.every((socket) => acksOf(socket).length === count)), worker.exited]);
+    await worker.expectAlive();
   });
 
   test.each([
@@ -178,6 +223,29 @@ describe("a client that never reads", () => {
     while (posts < 100 && (await session.post(body))) posts++;
     await worker.expectAlive();
     expect(await worker.refused("RATE_LIMITED")).toBe(1);
+  });
+
+  test("cannot have each of those refusals keep a whole POST", async () => {
+    const worker = await start();
+    const session = await openPolling(worker.url);
+    const body = `40/no-such-namespace-here,\x1e6€${"x".repeat(450_000)}`;
+    for (let posts = 0; posts < 250; posts++) await session.post(body);
+    await worker.expectAlive();
+  });
+
+  test("cannot pile up events, with others like it", async () => {
+    const worker = await start();
+    const rooms = range(10).map((n) => `room-${n}`);
+    for (const room of rooms) {
+      const session = await openPolling(worker.url);
+      await session.post(`40{"token":"${await tokenFor({ rooms: [room] })}"}`);
+      await session.poll();
+    }
+    const publisher = await publisherOf(worker.env);
+    for (let n = 0; n < 120; n++)
+      await Promise.all(rooms.map((room) => publisher.to(`acme/${room}`).emit("e", `€${"x".repeat(60_000)}`)));
+    await Promise.race([until(async () => (await worker.metric("warren_evictions_total"))! >= 7), worker.exited]);
+    await worker.expectAlive();
   });
 
   test("cannot pile up pages of history, with others like it", async () => {
@@ -282,4 +350,28 @@ test("a message in thousands of fragments ends its connection", async () => {
     await nextEvent(socket, "close");
   }
   await worker.expectAlive();
+});
+
+describe("ordinary use is not taken for too much:", () => {
+  test("a broadcast of 10 MB to 100 polling clients, which share its text", async () => {
+    const worker = await start();
+    const sessions = await Promise.all(range(100).map(() => openPolling(worker.url)));
+    for (const session of sessions) {
+      await session.post(`40{"token":"${worker.token}"}`);
+      await session.poll();
+    }
+    const [last] = await worker.join(1);
+    const publisher = await publisherOf(worker.env);
+    for (const n of range(10)) await publisher.to("acme").emit("e", n, "x".repeat(MB));
+    await until(() => last.texts.some((text) => text.startsWith('42["e",9')));
+    await worker.expectAlive();
+    expect(await worker.metric("warren_evictions_total")).toBe(0);
+  });
+
+  test("300 clients that each subscribe to 100 rooms at once, with the default heap", async () => {
+    const worker = await start({ NODE_OPTIONS: undefined });
+    const clients = await Promise.all(range(300).map((sub) => connectAs(worker.url, { sub, allow: ["*"] })));
+    const acks = clients.flatMap((client) => range(100).map((n) => client.emitWithAck("subscribe", `room-${n}`)));
+    expect((await Promise.all(acks)).filter(({ ok }) => !ok)).toEqual([]);
+  });
 });

@@ -53,3 +53,6 @@ export async function openPolling(url: string, query = "EIO=4") {
 export const emptyObjects = (bytes: number) => `[${"{},".repeat(Math.floor(bytes / 3))}{}]`;
 export const nestedArrays = (bytes: number) =>
   `[${`${"[".repeat(50)}${"]".repeat(50)},`.repeat(Math.floor(bytes / 101))}0]`;
+/** V8 gives an object whose key is a number room for all the numbers below it. */
+export const numberedKeys = (bytes: number) =>
+  `[${`${'{"34":'.repeat(50)}0${"}".repeat(50)},`.repeat(Math.floor(bytes / 352))}0]`;
