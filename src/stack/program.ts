@@ -58,7 +58,11 @@ export async function portsOf(
 
 export async function answersOk(url: string): Promise<boolean> {
   try {
-    const response = await fetch(url, { signal: AbortSignal.timeout(PROBE_TIMEOUT_MS) });
+    // A kept connection could be closed by the server just as the caller's next request takes it.
+    const response = await fetch(url, {
+      headers: { connection: "close" },
+      signal: AbortSignal.timeout(PROBE_TIMEOUT_MS),
+    });
     await response.arrayBuffer();
     return response.ok;
   } catch {

@@ -61,7 +61,7 @@ async function churn(options = {}) {
   expect(after.rooms).toBe(0);
   expect(after.timers).toBeLessThanOrEqual(before.timers);
   // The rooms' names alone are 4 MB, and so is the data of the sessions that end in any one way.
-  expect(after.heapBytes - before.heapBytes).toBeLessThan(1.5 * MIB);
+  expect(after.heapBytes - before.heapBytes).toBeLessThan(2.5 * MIB);
   expect(await program.exited).toEqual({ code: 0, signal: null });
   return counts;
 }

@@ -34,7 +34,9 @@ async function start(more = {}) {
   const [broker, redis] = [await startRelay(amqpUrl()), await startRelay(redisUrl())];
   afterTest(() => Promise.all([broker.close(), redis.close()]));
   const services = { AMQP_URL: broker.url, REDIS_URL: redis.url, INBOUND_EVENTS: "vote", ALLOW_EIO3: "true" };
-  const env = clusterEnv({ ...services, NODE_OPTIONS: "--max-old-space-size=128", ...more });
+  // Raw clients answer no pings, and on a busy machine a test outlasts the first.
+  const settings = { PING_INTERVAL_MS: "600000", NODE_OPTIONS: "--max-old-space-size=128" };
+  const env = clusterEnv({ ...services, ...settings, ...more });
   const worker = await spawnWorker(env);
   const tokenOf = (grant: object) =>
     signToken({ sub: "ann", tenant: "acme", ...grant }, { secret: JWT_SECRET, audience: "warren" });

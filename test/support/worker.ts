@@ -45,7 +45,9 @@ function addressesOf(port: number, adminPort: number) {
       ),
     /** The value of one series, such as `warren_gaps_total{reason="overflow"}`. */
     async metric(series: string): Promise<number | undefined> {
-      const lines = (await (await fetch(`${adminUrl}/metrics`)).text()).split("\n");
+      const lines = (await (await fetch(`${adminUrl}/metrics`, { headers: { connection: "close" } })).text()).split(
+        "\n",
+      );
       const line = lines.find((candidate) => candidate.startsWith(`${series} `));
       return line === undefined ? undefined : Number(line.slice(series.length));
     },
