@@ -72,7 +72,7 @@ test("after 10,000 rooms, some left in mid-join, bindings, timers and heap are b
 
 test("with recovery they are back there too, whether sessions were ended, dropped, resumed or refused", async () => {
   const { dropped, resumed, refused } = await churn({ redisUrl: redisUrl() });
-  expect(dropped).toBeGreaterThan(200);
+  expect(dropped).toBeGreaterThan(300);
   expect(resumed).toBeGreaterThan(50);
   expect(refused).toBeGreaterThan(50);
 });

@@ -60,7 +60,8 @@ io.on("connection", async (socket) => {
     await joining;
   }
   if (ending.startsWith("disconnected")) return void socket.disconnect(true);
-  socket.once("disconnect", (reason) => reason === "transport close" && counts.dropped++);
+  // A client that returns before its close has been read makes the worker close the old connection itself.
+  socket.once("disconnect", (reason) => ["transport close", "forced close"].includes(reason) && counts.dropped++);
   // The event also gives the client the offset that it needs to resume.
   socket.emit("drop");
 });
